@@ -14,9 +14,11 @@ if TYPE_CHECKING:
     from storyray.api.evaluate import evaluate as evaluate
     from storyray.api.evaluate import report as report
     from storyray.api.generate import generate as generate
+    from storyray.api.narrate import narrate as narrate
     from storyray.api.study import create_study as create_study
     from storyray.api.study import score_study as score_study
     from storyray.api.train import train as train
+    from storyray.bench.ddpg import bench_ddpg as bench_ddpg
     from storyray.bench.mle import bench_mle as bench_mle
     from storyray.bench.preparation import bench_preparation as bench_preparation
     from storyray.bench.rollouts import bench_rollouts as bench_rollouts
@@ -26,6 +28,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 _HOMES = {
+    "bench_ddpg": "bench.ddpg",
     "bench_mle": "bench.mle",
     "bench_preparation": "bench.preparation",
     "bench_rollouts": "bench.rollouts",
@@ -34,6 +37,7 @@ _HOMES = {
     "demo": "api.demo",
     "evaluate": "api.evaluate",
     "generate": "api.generate",
+    "narrate": "api.narrate",
     "read_stories": "data.reading",
     "report": "api.evaluate",
     "score_study": "api.study",

@@ -38,3 +38,28 @@ def tiny(tmp_path_factory):
     from tests.local import TINY, train_locally
 
     return train_locally(tmp_path_factory.mktemp("tiny") / "run", *TINY)
+
+
+@pytest.fixture(scope="session")
+def narrated(tmp_path_factory):
+    """An unbroken narrative run of a few steps in one process."""
+    from tests.local import SHORT_TALE, narrate_locally
+
+    return narrate_locally(tmp_path_factory.mktemp("narrated") / "run", *SHORT_TALE)
+
+
+@pytest.fixture(scope="session")
+def scripts(tmp_path_factory):
+    """A folder of generated `.story` and `.gold` files."""
+    from tests.scripts import write_scripts
+
+    return write_scripts(tmp_path_factory.mktemp("scripts"))
+
+
+@pytest.fixture(scope="session")
+def teller(tmp_path_factory, scripts):
+    """A narrative run that has learned the scripts."""
+    from tests.local import narrate_locally
+    from tests.scripts import LEARNS
+
+    return narrate_locally(tmp_path_factory.mktemp("teller") / "run", *LEARNS, data=scripts)

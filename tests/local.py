@@ -4,11 +4,14 @@ import torch
 
 from storyray.config.loading import load_settings
 from storyray.models.hardware import Hardware
+from storyray.runs.endings import EndingRun
 from storyray.runs.files import read_tensors
-from storyray.runs.folder import Run
+from storyray.runs.narrative import NarrativeRun
 from storyray.runs.starting import claim
 from storyray.training.crew import LocalCrew
+from storyray.training.ddpg.engine import LocalEngine
 from storyray.training.loop import Trainer
+from storyray.training.narrative.loop import train_narrative
 from storyray.training.team import Team
 
 TINY = (
@@ -32,12 +35,20 @@ TINY = (
 )
 ON_CPU = tuple(f"resources.{role}.gpus=0" for role in ("trainers", "samplers", "scorers"))
 TRAINED = ("precision=float32", "mle.steps=250", "discriminator.steps=10", "adversarial.steps=2")
+SHORT_TALE = (
+    "data.max_stories=80",
+    "skipgram={steps: 12, width: 8, batch_size: 32}",
+    "story.max_events=8",
+    "ddpg={steps: 6, episodes: 6, batch_size: 16, hidden: 16, replay: 60, check_every: 2}",
+    "logging={every: 1, validations: 1}",
+)
+"""A narrative run of a few steps, whose replay buffer fills and wraps."""
 
 
 def train_locally(
     out, *overrides, recipe="smoke", data="sample", source=None, report=None, device="cpu"
 ):
-    run, settings = Run.at(out), load_settings(recipe, overrides)
+    run, settings = EndingRun.at(out), load_settings(recipe, overrides)
     hardware = Hardware.detect(device, settings.precision)
     resumed = run.exists
     with claim(run, settings, data, source) as splits:
@@ -48,6 +59,20 @@ def train_locally(
             lambda policy, discriminator: LocalCrew(policy, discriminator, hardware),
             report or (lambda progress: None),
         ).train(resumed)
+    return run
+
+
+def narrate_locally(out, *overrides, recipe="narrative", data="sample", source=None, report=None):
+    run, settings = NarrativeRun.at(out), load_settings(recipe, overrides)
+    resumed = run.exists
+    with claim(run, settings, data, source) as anthology:
+        train_narrative(
+            run,
+            anthology,
+            lambda make_envs: LocalEngine(make_envs, settings.ddpg, settings.seed),
+            report or (lambda progress: None),
+            resumed,
+        )
     return run
 
 

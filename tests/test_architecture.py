@@ -50,9 +50,9 @@ def test_imports_point_down_and_only_distributed_imports_ray(layer):
     assert any(path[0] == "ray" for path in found) == (layer == "distributed")
 
 
-def test_the_judge_and_the_cloze_test_can_have_no_say_in_training():
-    used = {path[2] for path in imports("training") if path[:2] == ["storyray", "evaluation"]}
-    assert used == {"similarity", "text"}
+def test_the_judge_the_cloze_test_and_gold_clusters_can_have_no_say_in_training():
+    found = (path for path in imports("training") if path[:2] == ["storyray", "evaluation"])
+    assert {path[-2] for path in found} == {"resemblance", "similarity", "text"}
 
 
 def test_models_need_nothing_but_torch():

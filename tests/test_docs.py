@@ -5,23 +5,29 @@ import pytest
 
 from storyray.config.loading import declared
 from storyray.config.reference import markdown_table
+from storyray.config.settings import SYSTEMS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
-def test_the_settings_page_matches_the_declarations():
-    assert markdown_table("cpu") in (ROOT / "docs" / "settings.md").read_text("utf-8")
+@pytest.mark.parametrize("recipe", ["cpu", "narrative"])
+def test_the_settings_page_matches_the_declarations(recipe):
+    assert markdown_table(recipe) in (ROOT / "docs" / "settings.md").read_text("utf-8")
 
 
-def test_every_logged_metric_is_explained(tiny):
+def test_every_logged_metric_is_explained(tiny, narrated):
     page = (ROOT / "docs" / "runs.md").read_text("utf-8")
-    assert {name for row in tiny.metrics.rows() for name in row if f"`{name}`" not in page} == set()
+    rows = tiny.metrics.rows() + narrated.metrics.rows()
+    assert {name for row in rows for name in row if f"`{name}`" not in page} == set()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_the_settings_and_links_that_a_page_names_exist(page):
-    text, keys = page.read_text("utf-8"), dict(declared())
+    text, keys = (
+        page.read_text("utf-8"),
+        dict(pair for kind in SYSTEMS.values() for pair in declared(kind)),
+    )
     sections = "|".join({key.split(".")[0] for key in keys if "." in key})
 
     named = set(re.findall(rf"[` ]((?:{sections})(?:\.[a-z_]+)+)[`=]", text))

@@ -8,7 +8,7 @@ from storyray.api.evaluate import report
 from storyray.api.generate import generate
 from storyray.api.train import train
 from storyray.data.reading import SAMPLE
-from storyray.runs.folder import Run
+from storyray.runs.endings import EndingRun
 from storyray.runs.networks import STAGES, Stage
 from storyray.runs.writer import Completion
 from storyray.training.progress import Progress
@@ -16,7 +16,7 @@ from storyray.training.progress import Progress
 
 @dataclass(frozen=True)
 class Demo:
-    run: Run
+    run: EndingRun
     completions: dict[Stage, list[Completion]]
     """For each stage, its endings to the first few test stories."""
     report: Path
@@ -26,7 +26,7 @@ def demo(
     out: str | Path = "runs/demo", on_progress: Callable[[Progress], None] = lambda progress: None
 ) -> Demo:
     """Trains all three phases on the generated sample, finishes unseen stories and reports."""
-    run = train("demo", SAMPLE, out, on_progress=on_progress)
+    run = EndingRun(train("demo", SAMPLE, out, on_progress=on_progress).path)
     contexts = [story[:-1] for story in run.held_out("test")[:3]]
     completions = {stage: list(generate(run.path, contexts, stage=stage)) for stage in STAGES}
     return Demo(run, completions, report(run.path))

@@ -1,39 +1,64 @@
 """`storyray evaluate` and `storyray report`. Neither starts Ray."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from storyray.errors import StoryrayError
+from storyray.evaluation import exam, table
 from storyray.evaluation.comparison import Comparison, Entry, setup_of
-from storyray.evaluation.exam import Options, evaluate_runs
+from storyray.evaluation.narrative import exam as narrative_exam
+from storyray.evaluation.narrative.comparison import NarrativeComparison
+from storyray.evaluation.narrative.exam import NarrativeEvaluation, NarrativeOptions
 from storyray.evaluation.results import Evaluation
-from storyray.evaluation.verdict import decide
+from storyray.evaluation.verdict import Verdict, decide
+from storyray.runs.endings import EndingRun
 from storyray.runs.files import write_atomically
 from storyray.runs.folder import Run
+from storyray.runs.narrative import NarrativeRun
+from storyray.runs.systems import open_run
+
+R = TypeVar("R")
+E = TypeVar("E")
+
+_OPTIONS: dict[str, Any] = {"endings": exam.Options, "narrative": NarrativeOptions}
+
+
+@dataclass(frozen=True)
+class Findings:
+    verdict: Verdict
+    figures: dict[str, Any]
+    tables: list[table.Rows]
+    notes: list[str]
 
 
 def evaluate(run: str | Path, *others: str | Path, **options: Any) -> dict[str, Any]:
-    """What `storyray evaluate --json` prints. `options` are the fields of `Options`.
+    """What `storyray evaluate --json` prints. `options` are the fields of `Options` for the ending
+    generator, and of `NarrativeOptions` for the narrative agent.
 
     `others` are further seeds of the same set-up, and its shuffled-reward controls.
     """
-    comparison = compare([run, *others], Options(**options))
-    verdict = decide(comparison)
-    return comparison.as_json() | {"verdict": verdict.sentence, "helped": verdict.helped}
+    found = examine([run, *others], options)
+    return found.figures | {"verdict": found.verdict.sentence, "helped": found.verdict.helped}
 
 
-def compare(paths: Sequence[str | Path], options: Options) -> Comparison:
+def examine(paths: Sequence[str | Path], options: Mapping[str, Any]) -> Findings:
     runs = _open(paths)
     ours = setup_of(runs[0])
     for run in runs[1:]:
-        if differing := [key for key, value in setup_of(run).items() if value != ours[key]]:
+        theirs = setup_of(run)
+        if differing := [key for key in ours if key in theirs and theirs[key] != ours[key]]:
             raise StoryrayError(
                 f"{run.path} is not another seed or a control of {runs[0].path}: they differ in "
                 f"{', '.join(differing)}. `storyray report` shows different set-ups side by side."
             )
-    (comparison,) = Comparison.group(list(map(Entry, runs, evaluate_runs(runs, options))))
-    return comparison
+    (found,) = _compare(runs, options, reuse=False)
+    if isinstance(found, NarrativeComparison):
+        return Findings(found.verdict, found.as_json(), found.tables(), found.notes())
+    tables = [table.figures(found), table.curves(found), table.choices(found)]
+    tables.append(table.PUBLISHED if found.conditions.cloze else [])
+    return Findings(decide(found), found.as_json(), list(filter(None, tables)), table.notes(found))
 
 
 def report(
@@ -43,18 +68,48 @@ def report(
 
     With no `options` it shows each run's last evaluation, and measures only those that have none.
     """
-    from storyray.evaluation.report import SIGNATURE, render  # matplotlib is slow to import
+    from storyray.evaluation import report as pages  # matplotlib is slow to import
+    from storyray.evaluation.narrative import report as narrative_pages
 
     runs = _open([run, *others])
     page = runs[0].path / "report.html" if out is None else Path(out).expanduser().resolve()
-    if page.exists() and not (page.is_file() and SIGNATURE.encode() in page.read_bytes()):
+    if page.exists() and not (page.is_file() and pages.SIGNATURE.encode() in page.read_bytes()):
         raise StoryrayError(f"{page} exists and is not a report. Choose another --out.")
-    saved = {} if options else {each: found for each in runs if (found := Evaluation.saved(each))}
-    fresh = [each for each in runs if each not in saved]
-    saved |= zip(fresh, evaluate_runs(fresh, Options(**options)), strict=True)
-    write_atomically(page, render(Comparison.group([Entry(each, saved[each]) for each in runs])))
+    sections = [
+        pages.section(found) if isinstance(found, Comparison) else narrative_pages.section(found)
+        for found in _compare(runs, options, reuse=not options)
+    ]
+    write_atomically(page, pages.render(sections))
     return page
 
 
-def _open(paths: Sequence[str | Path]) -> list[Run]:
-    return list(dict.fromkeys(map(Run.open, paths)))
+def _compare(
+    runs: Sequence[Run[Any, Any]], options: Mapping[str, Any], reuse: bool
+) -> list[Comparison | NarrativeComparison]:
+    """One for each set-up."""
+    known = {system: [each.name for each in fields(kind)] for system, kind in _OPTIONS.items()}
+    for name in options:
+        if not any(name in known[run.SYSTEM] for run in runs):
+            raise StoryrayError(f"--{name} is no option for a run of the {runs[0].SYSTEM} system.")
+
+    def measured(
+        system: str, own: list[R], saved: Callable[[R], E | None], measure: Callable[..., list[E]]
+    ) -> list[E]:
+        found = {run: each for run in own if reuse and (each := saved(run))}
+        if fresh := [run for run in own if run not in found]:
+            chosen = _OPTIONS[system](**{n: options[n] for n in known[system] if n in options})
+            found |= zip(fresh, measure(fresh, chosen), strict=True)
+        return [found[run] for run in own]
+
+    writers = [run for run in runs if isinstance(run, EndingRun)]
+    tellers = [run for run in runs if isinstance(run, NarrativeRun)]
+    written = measured("endings", writers, Evaluation.saved, exam.evaluate_runs)
+    told = measured("narrative", tellers, NarrativeEvaluation.saved, narrative_exam.evaluate_runs)
+    return [
+        *Comparison.group(list(map(Entry, writers, written))),
+        *NarrativeComparison.group(tellers, told),
+    ]
+
+
+def _open(paths: Sequence[str | Path]) -> list[Run[Any, Any]]:
+    return list(dict.fromkeys(map(open_run, paths)))

@@ -7,7 +7,7 @@ from storyray.data.sentences import split_text
 from storyray.data.story import Story, clean
 from storyray.errors import StoryrayError
 from storyray.models.policy import Sampling
-from storyray.runs.folder import Run
+from storyray.runs.endings import EndingRun
 from storyray.runs.writer import ROWS_AT_ONCE, Completion, Writer
 
 Context = str | Sequence[str]
@@ -48,12 +48,13 @@ def generate(
             raise StoryrayError("Beam search does not sample. Give beams, or sampling options.")
         sampling = Sampling(temperature or 1.0, top_k, top_p or 1.0)
     given = [contexts] if isinstance(contexts, str) else contexts
-    stories = (_sentences(context, number) for number, context in enumerate(given, start=1))
-    return Writer(Run.open(run), stage).complete(stories, count, beams, sampling, seed)
+    stories = (
+        sentences_of(context, f"Context {number}") for number, context in enumerate(given, start=1)
+    )
+    return Writer(EndingRun.open(run), stage).complete(stories, count, beams, sampling, seed)
 
 
-def _sentences(context: Context, number: int) -> list[str]:
-    origin = f"Context {number}"
+def sentences_of(context: Context, origin: str) -> list[str]:
     if isinstance(context, str):
         sentences = split_text(clean(context, origin))
     else:

@@ -9,16 +9,26 @@ from typing import Any
 from storyray.data.reading import read_stories
 from storyray.errors import StoryrayError
 from storyray.evaluation.study.answers import read_answers
-from storyray.evaluation.study.key import Key
+from storyray.evaluation.study.key import NarrativeKey, load_key
+from storyray.evaluation.study.narratives import (
+    PER_RATER,
+    SOURCES,
+    score_narratives,
+    write_narrative_study,
+)
 from storyray.evaluation.study.scoring import score_answers
 from storyray.evaluation.study.sheets import write_study
-from storyray.runs.folder import Run
+from storyray.runs.endings import EndingRun
+from storyray.runs.narrative import NarrativeRun
+from storyray.runs.narrator import Narrator
 from storyray.runs.networks import STAGES
+from storyray.runs.systems import open_run
 from storyray.runs.writer import Writer
 
 log = logging.getLogger(__name__)
 
 _MAX_RATERS = 100
+_AS_PUBLISHED = {"endings": (100, 3), "narrative": (10, 20)}  # stories and raters
 
 
 def create_study(
@@ -26,16 +36,48 @@ def create_study(
     out: str | Path,
     *,
     data: str | Path | None = None,
-    stories: int = 100,
-    raters: int = 3,
+    stories: int | None = None,
+    raters: int | None = None,
     seed: int = 0,
 ) -> Path:
-    """Writes sheets for random test stories, or for contexts from `data`. Returns their folder."""
-    folder, opened = Path(out).expanduser(), Run.open(run)
+    """Writes the sheets of the run's own paper, in its sizes by default, and returns their folder.
+
+    Endings are to random test stories, or to contexts from `data`.
+    """
+    folder, opened = Path(out).expanduser(), open_run(run)
+    stories = _AS_PUBLISHED[opened.SYSTEM][0] if stories is None else stories
+    raters = _AS_PUBLISHED[opened.SYSTEM][1] if raters is None else raters
     if stories < 1 or not 1 <= raters <= _MAX_RATERS:
         raise StoryrayError(f"A study needs a story or more, and from 1 to {_MAX_RATERS} raters.")
     if folder.exists() and (folder.is_file() or any(folder.iterdir())):
         raise StoryrayError(f"{folder} is not empty, and may hold ratings. Choose another --out.")
+    if isinstance(opened, EndingRun):
+        _of_endings(opened, folder, data, stories, raters, seed)
+    elif data is None:
+        _of_narratives(NarrativeRun(opened.path), folder, stories, raters, seed)
+    else:
+        raise StoryrayError("--input gives contexts for endings. A narrative run takes none.")
+    return folder / "sheets"
+
+
+def _of_narratives(run: NarrativeRun, folder: Path, stories: int, raters: int, seed: int) -> None:
+    people, narrator = [tale.sentences for tale in run.anthology.tales], Narrator(run)
+    count = min(stories, len(people), PER_RATER * raters)
+    if count < stories:
+        log.warning(f"The corpus and the raters allow {count} stories from each source.")
+    # A seed for each source, or a rater would see the same opening twice.
+    told = {
+        source: narrator.tell(source, count, seed * len(SOURCES) + number)
+        for number, source in enumerate(SOURCES[1:])
+    }
+    write_narrative_study(
+        folder, {"people": random.Random(seed).sample(people, count), **told}, raters, seed
+    )
+
+
+def _of_endings(
+    opened: EndingRun, folder: Path, data: str | Path | None, stories: int, raters: int, seed: int
+) -> None:
     writers = {stage: Writer(opened, stage) for stage in STAGES}
     pool = list(
         dict.fromkeys(
@@ -49,18 +91,22 @@ def create_study(
     contexts = random.Random(seed).sample(pool, min(stories, len(pool)))
     endings = {stage: writer.write(contexts) for stage, writer in writers.items()}
     write_study(folder, [" ".join(context) for context in contexts], endings, raters, seed)
-    return folder / "sheets"
 
 
 def score_study(study: str | Path, sheets: Sequence[str | Path] = ()) -> dict[str, Any]:
     """Scores `sheets`, which are files or folders, or else those in the study's own folder."""
     folder = Path(study).expanduser()
-    key, places = Key.load(folder), [Path(sheet) for sheet in sheets] or [folder / "sheets"]
-    figures = score_answers(key, read_answers(key, places))
+    key, places = load_key(folder), [Path(sheet) for sheet in sheets] or [folder / "sheets"]
+    answers = read_answers(key.questions, places)
+    figures = (
+        score_narratives(key, answers)
+        if isinstance(key, NarrativeKey)
+        else score_answers(key, answers)
+    )
     if not figures["answered"]:
         raise StoryrayError(f"No row of {', '.join(map(str, places))} has an answer yet.")
     if figures["blank"]:
         log.warning(f"{figures['blank']} rows have no answer, and {figures['answered']} have one.")
-    if figures["unpaired"]:
+    if figures.get("unpaired"):
         log.warning(f"Left out {figures['unpaired']} scores whose story's other ending has none.")
     return figures

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from storyray.config.loading import load_settings
 from storyray.training.progress import Progress
@@ -23,7 +23,7 @@ def train(
     reuse: str | Path | None = None,
     address: str | None = None,
     on_progress: Callable[[Progress], None] = lambda progress: None,
-) -> "Run":
+) -> "Run[Any, Any]":
     """Trains `recipe` on `data` into the folder `out`, or resumes the run that is there.
 
     `overrides` are `key=value` strings. `reuse` is a run whose finished pre-training is taken
@@ -31,21 +31,32 @@ def train(
     """
     settings = load_settings(recipe, overrides)
     # Imported only now, so that a misspelt setting is refused before torch and Ray have loaded.
-    from storyray.runs.folder import Run
     from storyray.runs.starting import claim
+    from storyray.runs.systems import RUNS
 
-    run = Run.at(out)
+    run = RUNS[settings.system].at(out)
     resumed = run.exists
-    source = None if reuse is None or resumed else Run.open(reuse)
-    with claim(run, settings, data, source) as splits:
+    source = None if reuse is None or resumed else run.open(reuse)
+    with claim(run, settings, data, source) as material:
         if not run.unfinished_phases():
-            log.info(
-                f"Nothing to resume: it finished at adversarial step {settings.adversarial.steps}."
-            )
+            *_, last = settings.PHASES
+            steps = run.results[last]["steps"]
+            log.info(f"Nothing to resume: it finished at {last} step {steps}.")
             return run
         from storyray.distributed.session import connect
-        from storyray.distributed.training import train_on_ray
 
+        trainer = _trainer(settings.system)  # first, since importing RLlib resets its logger
         with connect(address, run.path / "logs"):
-            train_on_ray(run, splits, resumed, on_progress)
+            trainer(run, material, resumed, on_progress)
     return run
+
+
+def _trainer(system: str) -> Callable[..., None]:
+    """Ray Train and RLlib each take seconds to import."""
+    if system == "narrative":
+        from storyray.distributed.narrative import train_on_rllib
+
+        return train_on_rllib
+    from storyray.distributed.training import train_on_ray
+
+    return train_on_ray

@@ -10,13 +10,13 @@ import torch
 import torch.nn.functional as F
 
 from storyray.bench.stories import held_out_as_splits
-from storyray.bench.timing import conditions, ratio, spreads, time_in_turn, using_threads
+from storyray.bench.timing import conditions, ratio, spreads, time_in_turn
 from storyray.config.loading import replace
-from storyray.models.hardware import Hardware
+from storyray.models.hardware import Hardware, using_threads
 from storyray.models.policy import Policy
 from storyray.models.randomness import example_keys
 from storyray.models.tokens import PAD, START, as_one_text
-from storyray.runs.folder import Run
+from storyray.runs.endings import EndingRun
 from storyray.training.likelihood import Likelihood
 from storyray.training.meter import Meter
 from storyray.training.phase import Workbench
@@ -27,7 +27,7 @@ _STEPS = 15  # in a turn
 
 def bench_mle(run: str | Path, repeats: int = 5, threads: int | None = None) -> dict[str, Any]:
     """Stories a second, with the run's generator and batch size and the same targets."""
-    opened = Run.open(run)
+    opened = EndingRun.open(run)
     stage = opened.networks.choose_stage("mle")
     # Endings with no context are cheap and would count as stories. Guidance needs them.
     settings = replace(opened.settings, {"mle.without_context": 0, "decoding.guidance": 0})

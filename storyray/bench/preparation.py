@@ -9,6 +9,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from storyray.config.endings import EndingSettings
 from storyray.config.loading import load_settings
 from storyray.data.preparation import load_stories
 from storyray.data.reading import read_whole_stories
@@ -42,6 +43,7 @@ def _prepare(path: Path) -> dict[str, float]:
     import resource  # which Windows lacks
 
     settings, start = load_settings("cpu"), time.perf_counter()
+    assert isinstance(settings, EndingSettings)
     with load_stories(path, settings.data) as stories:
         stories.encode(Tokenizer.train(stories.training_sentences(), settings.tokenizer))
         stories.describe()

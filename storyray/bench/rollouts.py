@@ -13,11 +13,11 @@ import torch
 from torch import Tensor
 
 from storyray.bench.baseline import baseline_rewards
-from storyray.bench.timing import conditions, ratio, spreads, time_in_turn, using_threads
+from storyray.bench.timing import conditions, ratio, spreads, time_in_turn
 from storyray.errors import StoryrayError
 from storyray.models.branches import descend, roots
 from storyray.models.discriminator import Discriminator
-from storyray.models.hardware import Hardware, packed_dense
+from storyray.models.hardware import Hardware, packed_dense, using_threads
 from storyray.models.inference import Sampler, Scorer
 from storyray.models.policy import Policy, Sampling
 from storyray.models.randomness import example_keys

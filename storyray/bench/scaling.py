@@ -10,8 +10,8 @@ from typing import Any
 from storyray.bench.rollouts import CONTEXTS, LENGTH, ROLLOUTS
 from storyray.bench.stories import held_out_as_splits
 from storyray.bench.timing import conditions, ratio, seconds_of, spreads, time_in_turn
+from storyray.config.endings import EndingSettings
 from storyray.config.loading import load_settings, replace
-from storyray.config.settings import Settings
 from storyray.distributed.actors import Actors, RayCrew
 from storyray.distributed.launch import Worker, launch
 from storyray.distributed.session import connect
@@ -20,7 +20,7 @@ from storyray.models.hardware import Hardware
 from storyray.models.inference import flatten_weights
 from storyray.models.policy import Policy
 from storyray.models.randomness import example_keys
-from storyray.runs.folder import Run
+from storyray.runs.endings import EndingRun
 from storyray.training.adversarial import Adversarial
 from storyray.training.crew import Crew, LocalCrew, Order
 from storyray.training.meter import Meter
@@ -34,7 +34,7 @@ def bench_scaling(run: str | Path, repeats: int = 8) -> dict[str, Any]:
     The step is the run's own, on the `cpu` recipe's roles. The one process has every core, and no
     Ray beside it: it takes half of its steps before Ray starts and the rest after it stops.
     """
-    opened = Run.open(run)
+    opened = EndingRun.open(run)
     changes = {"resources": load_settings("cpu").resources.model_dump(), "adversarial.max_lag": 0}
     settings = replace(opened.settings, changes | {"adversarial.steps": repeats + 1})
     hardware = Hardware.detect(precision=settings.precision)
@@ -59,13 +59,15 @@ def bench_scaling(run: str | Path, repeats: int = 8) -> dict[str, Any]:
     }
 
 
-def _networks(run: Run) -> tuple[Policy, Discriminator]:
+def _networks(run: EndingRun) -> tuple[Policy, Discriminator]:
     stage = run.networks.choose_stage()
     return run.networks.load_policy(stage), run.networks.load_discriminator(stage)
 
 
 class _Steps:
-    def __init__(self, run: Run, settings: Settings, hardware: Hardware, crew: Crew) -> None:
+    def __init__(
+        self, run: EndingRun, settings: EndingSettings, hardware: Hardware, crew: Crew
+    ) -> None:
         team = Team(hardware.device)
         self._bench = Workbench(settings, held_out_as_splits(run), team, hardware, Meter(team))
         self._phase = Adversarial(self._bench, *_networks(run), crew, 0)
@@ -78,7 +80,7 @@ class _Steps:
         return self._bench.meter.read()["reward"]
 
 
-def _measure_on_ray(run: Run, repeats: int, worker: Worker) -> None:
+def _measure_on_ray(run: EndingRun, repeats: int, worker: Worker) -> None:
     hardware = Hardware.detect(worker.team.device, worker.settings.precision)
     crew = worker.hire(*_networks(run))
     steps = _Steps(run, worker.settings, hardware, crew)
@@ -89,7 +91,7 @@ def _measure_on_ray(run: Run, repeats: int, worker: Worker) -> None:
 
 
 def _time_pipelines(
-    run: Run, repeats: int, worker: Worker, hardware: Hardware
+    run: EndingRun, repeats: int, worker: Worker, hardware: Hardware
 ) -> dict[str, list[float]]:
     """A pipeline is a sampler and a scorer with one order between them, so it uses one core."""
     networks, settings = _networks(run), worker.settings

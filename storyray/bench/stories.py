@@ -2,10 +2,10 @@
 
 from storyray.data.corpus import Corpus
 from storyray.data.preparation import HeldOut, Splits
-from storyray.runs.folder import Run
+from storyray.runs.endings import EndingRun
 
 
-def held_out_as_splits(run: Run) -> Splits:
+def held_out_as_splits(run: EndingRun) -> Splits:
     """The weights that a benchmark trains on these are thrown away."""
     tokenizer = run.tokenizer
     validation, test = (

@@ -44,3 +44,15 @@ def mle(
 def preparation(data: Data, as_json: AsJson = False) -> None:
     """Measure the time and memory of preparing a corpus, and one ten times its size."""
     print_figures(storyray.bench_preparation(data), as_json)
+
+
+@app.command()
+def ddpg(
+    overrides: Annotated[
+        list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="For both sides.")
+    ] = None,
+    rounds: Annotated[int, typer.Option(min=1, help="Of playing and learning.")] = 4,
+    as_json: AsJson = False,
+) -> None:
+    """Time the narrative recipe's DDPG against Stable-Baselines3's, on Pendulum."""
+    print_figures(storyray.bench_ddpg(rounds, tuple(overrides or ())), as_json)

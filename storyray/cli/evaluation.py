@@ -1,4 +1,4 @@
-"""The commands that say whether adversarial training helped."""
+"""The commands that say whether reinforcement learning helped."""
 
 from typing import Annotated, Any
 
@@ -11,7 +11,7 @@ from storyray.errors import StoryrayError
 
 DEFAULT_JUDGE = "HuggingFaceTB/SmolLM2-360M"
 
-study = typer.Typer(help="Have people rate endings blind.", no_args_is_help=True)
+study = typer.Typer(help="Have people rate endings or narratives blind.", no_args_is_help=True)
 
 Cloze = Annotated[str | None, typer.Option(metavar="DATA", help="Story Cloze items.")]
 Judge = Annotated[
@@ -22,7 +22,11 @@ Space = Annotated[
     str | None, typer.Option(metavar="MODEL", help="Embed with this sentence encoder.")
 ]
 Stories = Annotated[
-    int | None, typer.Option(help="Test stories for the judge and the curve; 200 by default.")
+    int | None,
+    typer.Option(help="For the judge and the curve, 200; or for each way of narrating, 500."),
+]
+Gold = Annotated[
+    str | None, typer.Option(metavar="DATA", help="Event clusters, in .gold files, for narratives.")
 ]
 Temperatures = Annotated[
     str | None, typer.Option(metavar="LIST", help="For the curve; 0.4,0.6,0.8,1 by default.")
@@ -39,25 +43,22 @@ def evaluate(
     space: Space = None,
     stories: Stories = None,
     temperatures: Temperatures = None,
+    gold: Gold = None,
     as_json: AsJson = False,
 ) -> None:
-    """Measure the MLE and the adversarial model, and say whether the second is better."""
-    options = _given(cloze, judge, judge_model, space, stories, temperatures)
+    """Measure a run before and after reinforcement learning, and say whether it helped."""
+    options = _given(cloze, judge, judge_model, space, stories, temperatures, gold)
     if as_json:
         print_json(storyray.evaluate(*runs, **options))
         return
-    from storyray.api.evaluate import compare
-    from storyray.evaluation import table
-    from storyray.evaluation.exam import Options
-    from storyray.evaluation.verdict import decide
+    from storyray.api.evaluate import examine
 
-    comparison = compare(runs, Options(**options))
-    print(decide(comparison).sentence)
-    tables = [table.figures(comparison), table.curves(comparison), table.choices(comparison)]
-    for rows in filter(None, [*tables, table.PUBLISHED if cloze else []]):
+    found = examine(runs, options)
+    print(found.verdict.sentence)
+    for rows in found.tables:
         print()
         print_table(rows)
-    print("", *table.notes(comparison), sep="\n")
+    print("", *found.notes, sep="\n")
 
 
 def report(
@@ -71,9 +72,10 @@ def report(
     space: Space = None,
     stories: Stories = None,
     temperatures: Temperatures = None,
+    gold: Gold = None,
 ) -> None:
     """Write one offline HTML page. With no option to measure by, it shows the last evaluation."""
-    options = _given(cloze, judge, judge_model, space, stories, temperatures)
+    options = _given(cloze, judge, judge_model, space, stories, temperatures, gold)
     print(storyray.report(*runs, out=out, **options))
 
 
@@ -85,13 +87,15 @@ def create(
         str | None,
         typer.Option("--input", metavar="DATA", help="Contexts, in place of the test stories."),
     ] = None,
-    stories: int = 100,
-    raters: int = 3,
+    stories: Annotated[
+        int | None, typer.Option(help="100 to finish, or 10 narratives from each source.")
+    ] = None,
+    raters: Annotated[int | None, typer.Option(help="3 for endings, 20 for narratives.")] = None,
     seed: int = 0,
 ) -> None:
-    """Write blinded, shuffled sheets for the 0 to 3 scale and for pairwise choice."""
+    """Write blinded, shuffled sheets, as the run's paper designed them."""
     sheets = storyray.create_study(run, out, data=source, stories=stories, raters=raters, seed=seed)
-    print(f"Give each rater their two sheets and the instructions from {sheets}.")
+    print(f"Give each rater their own sheets and the instructions from {sheets}.")
     print(f"Keep {sheets.with_name('key.json')} from them: it says which model wrote what.")
 
 
@@ -103,14 +107,15 @@ def score(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Read the sheets back, and print the paper's Tables 2 and 3."""
+    """Read the sheets back, and print the scores."""
+    from storyray.evaluation.study.narratives import narrative_tables
     from storyray.evaluation.study.scoring import tables
 
     figures = storyray.score_study(folder, sheets or ())
     if as_json:
         print_json(figures)
         return
-    for rows in tables(figures):
+    for rows in (narrative_tables if "sources" in figures else tables)(figures):
         print_table(rows)
         print()
 
@@ -122,12 +127,14 @@ def _given(
     space: str | None,
     stories: int | None,
     temperatures: str | None,
+    gold: str | None,
 ) -> dict[str, Any]:
     options: dict[str, Any] = {
         "cloze": cloze,
         "judge": judge_model or (DEFAULT_JUDGE if judge else None),
         "space": space,
         "stories": stories,
+        "gold": gold,
     }
     if temperatures is not None:
         try:

@@ -76,7 +76,9 @@ def demo(
 
 @app.command()
 def train(
-    recipe: Annotated[str, typer.Argument(help="smoke, paper, cpu, gpu, or a YAML file.")],
+    recipe: Annotated[
+        str, typer.Argument(help="A bundled name, such as cpu or narrative, or a YAML file.")
+    ],
     data: Annotated[str, typer.Option("--data", metavar="DATA", help="The stories to learn from.")],
     out: Annotated[str, typer.Option(metavar="RUN", help="The run folder to make or resume.")],
     overrides: Annotated[
@@ -90,7 +92,7 @@ def train(
         str | None, typer.Option(metavar="HOST:PORT", help="Join this Ray cluster.")
     ] = None,
 ) -> None:
-    """Train a story-ending generator, or resume its run."""
+    """Train an ending generator or a narrative agent, or resume its run."""
     try:
         with show_progress() as show:
             run = storyray.train(
@@ -139,6 +141,41 @@ def generate(
             print_json(asdict(completion))
         else:
             print(*(ending.text for ending in completion.endings), sep="\n")
+
+
+@app.command()
+def narrate(
+    run: RunFolder,
+    count: Annotated[int, typer.Option("-n", help="Stories to tell.")] = 1,
+    seed: Annotated[int, typer.Option(help="Another seed gives other stories.")] = 0,
+    method: Annotated[str, typer.Option(help="agent, untrained, skipgram or random.")] = "agent",
+    start: Annotated[str | None, typer.Option(help="How each story begins; any text.")] = None,
+    topic: Annotated[str | None, typer.Option(help="Tell in this topic's events alone.")] = None,
+    partner: Annotated[
+        str | None, typer.Option("--with", metavar="RUN", help="Take turns with this run's agent.")
+    ] = None,
+    turn: Annotated[int, typer.Option(help="Events in each turn.")] = 2,
+    ending: Annotated[
+        str | None, typer.Option(metavar="RUN", help="This generator writes the last sentence.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Tell new stories in the events of a narrative run, one story to a line."""
+    for story in storyray.narrate(
+        run,
+        count,
+        seed=seed,
+        method=method,
+        start=start,
+        topic=topic,
+        partner=partner,
+        turn=turn,
+        ending=ending,
+    ):
+        if as_json:
+            print_json({"events": story})
+        else:
+            print(*story)
 
 
 app.command()(evaluation.evaluate)

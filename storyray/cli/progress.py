@@ -26,6 +26,13 @@ _SHOWN = {
     "validation/perplexity": "held-out perplexity",
     "validation/distinct_2": "held-out distinct-2",
     "validation/discriminator_accuracy": "held-out accuracy",
+    "neighbour_loss": "loss",
+    "validation/next_event": "held-out next event",
+    "return": "return",
+    "critic_loss": "critic loss",
+    "validation/return": "return with no noise",
+    "validation/events": "events",
+    "validation/resemblance": "held-out resemblance",
 }
 
 

@@ -10,6 +10,10 @@ _COLUMNS = {
     "seconds": ("seconds", "{:.0f}"),
     "perplexity": ("test perplexity", "{:.2f}"),
     "discriminator_accuracy": ("discriminator's test accuracy", "{:.1%}"),
+    "next_event": ("test next event", "{:.3f}"),
+    "return": ("return", "{:.1f}"),
+    "events": ("events in a story", "{:.1f}"),
+    "resemblance": ("test resemblance", "{:.3f}"),
 }
 
 
@@ -26,11 +30,11 @@ def print_table(rows: Sequence[Sequence[str]]) -> None:
 
 
 def print_results(results: Mapping[str, Mapping[str, float]]) -> None:
-    rows = [["phase", *(title for title, _ in _COLUMNS.values())]]
+    shown = {key: how for key, how in _COLUMNS.items() if any(key in f for f in results.values())}
+    rows = [["phase", *(title for title, _ in shown.values())]]
     for phase, figures in results.items():
         cells = (
-            form.format(figures[key]) if key in figures else ""
-            for key, (_, form) in _COLUMNS.items()
+            form.format(figures[key]) if key in figures else "" for key, (_, form) in shown.items()
         )
         rows.append([phase, *cells])
     print_table(rows)

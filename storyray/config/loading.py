@@ -3,14 +3,18 @@
 import difflib
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import yaml
 from pydantic import BaseModel, ValidationError
 from pydantic.fields import FieldInfo
 
-from storyray.config.settings import Section, Settings
+from storyray.config.section import Section
+from storyray.config.settings import SYSTEMS, Settings
 from storyray.errors import StoryrayError
+
+S = TypeVar("S", bound=Settings)
+Layer = tuple[str, Mapping[str, Any]]  # where some settings come from, and their values
 
 RECIPES = Path(__file__).parent / "recipes"
 MAX_RECIPE_BYTES = 64 * 1024
@@ -22,31 +26,36 @@ def bundled_recipes() -> list[str]:
 
 def load_settings(recipe: str | Path, overrides: Iterable[str] = ()) -> Settings:
     """The defaults, then `recipe` (a bundled name or a YAML file), then `overrides`."""
-    values = _read_recipe(str(recipe), Path(), ())
+    layers = _read_recipe(str(recipe), Path(), ())
     for override in overrides:
         key, equals, text = override.partition("=")
         if not equals:
             raise StoryrayError(f"'{override}' is not a setting. Write settings as key=value.")
-        values |= _checked({key.strip(): _parse(text, f"'{override}'")}, "")
-    return _build(values)
+        layers.append(("", {key.strip(): _parse(text, f"'{override}'")}))
+    named = [str(values["system"]) for _, values in layers if "system" in values]
+    system = named[-1] if named else "endings"
+    if system not in SYSTEMS:
+        raise StoryrayError(f"There is no system '{system}'. Choose {' or '.join(SYSTEMS)}.")
+    kind, flat = SYSTEMS[system], dict[str, Any]()
+    for source, values in layers:
+        flat |= _checked(kind, values, source)
+    return _build(kind, flat)
 
 
-def replace(settings: Settings, changes: Mapping[str, Any]) -> Settings:
+def replace(settings: S, changes: Mapping[str, Any]) -> S:
     """A copy with the dotted keys of `changes` set."""
-    return _build(flatten(settings) | _checked(changes, ""))
+    return _build(type(settings), flatten(settings) | _checked(type(settings), changes))
 
 
 def flatten(settings: Settings) -> dict[str, Any]:
-    return _checked(settings.model_dump(), "")
+    return _checked(type(settings), settings.model_dump())
 
 
 def to_yaml(settings: Settings) -> str:
-    return yaml.safe_dump(settings.model_dump(), sort_keys=False)
+    return yaml.safe_dump(settings.model_dump(), sort_keys=False, allow_unicode=True)
 
 
-def declared(
-    section: type[BaseModel] = Settings, prefix: str = ""
-) -> Iterator[tuple[str, FieldInfo]]:
+def declared(section: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
     """Every setting's dotted key and declaration."""
     for name, field in section.model_fields.items():
         if isinstance(field.default, Section):
@@ -78,7 +87,7 @@ def _parse(text: str | bytes, source: str) -> Any:
         raise StoryrayError(f"{source}: not text that YAML can hold. Save it as UTF-8.") from None
 
 
-def _read_recipe(name: str, folder: Path, parents: tuple[Path, ...]) -> dict[str, Any]:
+def _read_recipe(name: str, folder: Path, parents: tuple[Path, ...]) -> list[Layer]:
     path = RECIPES / f"{name}.yaml" if name in bundled_recipes() else folder / name
     if not path.is_file():
         raise StoryrayError(
@@ -93,13 +102,15 @@ def _read_recipe(name: str, folder: Path, parents: tuple[Path, ...]) -> dict[str
     if not isinstance(document, dict):
         raise StoryrayError(f"{path} is not a recipe: it should map settings to values.")
     base = document.pop("extends", None)
-    inherited = _read_recipe(str(base), path.parent, (*parents, path.resolve())) if base else {}
-    return inherited | _checked(document, f"{path}: ")
+    inherited = _read_recipe(str(base), path.parent, (*parents, path.resolve())) if base else []
+    return [*inherited, (f"{path}: ", document)]
 
 
-def _checked(values: Mapping[str, Any], source: str, prefix: str = "") -> dict[str, Any]:
+def _checked(
+    kind: type[Section], values: Mapping[str, Any], source: str = "", prefix: str = ""
+) -> dict[str, Any]:
     """`values` under dotted keys, each of them a real setting."""
-    known = dict(declared())
+    known = dict(declared(kind))
     flat = {}
     for name, value in values.items():
         key = f"{prefix}{name}"
@@ -107,11 +118,13 @@ def _checked(values: Mapping[str, Any], source: str, prefix: str = "") -> dict[s
         if key in known:
             flat[key] = value
         elif inside and isinstance(value, Mapping | None):
-            flat |= _checked(value or {}, source, f"{key}.")
+            flat |= _checked(kind, value or {}, source, f"{key}.")
         elif inside:
             raise StoryrayError(f"{source}'{key}' is a section. Set one of: {', '.join(inside)}.")
         else:
-            raise StoryrayError(f"{source}There is no setting '{key}'.{_suggest(key, known)}")
+            others = [system for system in SYSTEMS if key in dict(declared(SYSTEMS[system]))]
+            hint = f" It belongs to the {others[0]} system." if others else _suggest(key, known)
+            raise StoryrayError(f"{source}There is no setting '{key}'.{hint}")
     return flat
 
 
@@ -130,7 +143,7 @@ def _suggest(wrong: str, choices: Iterable[str]) -> str:
     )
 
 
-def _build(flat: Mapping[str, Any]) -> Settings:
+def _build(kind: type[S], flat: Mapping[str, Any]) -> S:
     nested: dict[str, Any] = {}
     for key, value in flat.items():
         *sections, name = key.split(".")
@@ -139,7 +152,7 @@ def _build(flat: Mapping[str, Any]) -> Settings:
             place = place.setdefault(section, {})
         place[name] = value
     try:
-        return Settings.model_validate(nested)
+        return cast(S, kind.model_validate(nested))
     except ValidationError as error:
         problems = []
         for problem in error.errors():

@@ -30,8 +30,9 @@ def markdown_table(recipe: str) -> str:
 
 
 def _entries(recipe: str) -> Iterator[tuple[str, str, str, str]]:
-    values = flatten(load_settings(recipe))
-    for key, field in declared():
+    settings = load_settings(recipe)
+    values = flatten(settings)
+    for key, field in declared(type(settings)):
         yield key, json.dumps(values[key]).strip('"'), _allowed(field), str(field.description)
 
 

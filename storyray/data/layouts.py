@@ -26,11 +26,14 @@ _ROLES = {
 
 def role_of(column: str) -> tuple[str, int] | None:
     """What a column holds and its number, whatever its case, spaces and underscores."""
-    name = re.sub(r"[\W_]", "", column.casefold())
     for role, pattern in _ROLES.items():
-        if match := pattern.fullmatch(name):
+        if match := pattern.fullmatch(_name(column)):
             return role, int(match[1] or 1)
     return None
+
+
+def _name(column: str) -> str:
+    return re.sub(r"[\W_]", "", column.casefold())
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,7 @@ class Layout:
     ending: int | None
     candidates: Sequence[int]
     answer: int | None
+    topic: int | None
 
     @classmethod
     def of(cls, columns: Sequence[str], origin: str) -> "Layout":
@@ -65,7 +69,8 @@ class Layout:
         if len(places["candidate"]) != 2 and (places["candidate"] or places["answer"]):
             raise StoryrayError(f"{origin}: Story Cloze items need two candidate columns.")
         whole, ending, answer = (next(iter(places[n]), None) for n in ("whole", "ending", "answer"))
-        return cls(columns, places["sentence"], whole, ending, places["candidate"], answer)
+        topic = next((n for n, column in enumerate(columns) if _name(column) == "topic"), None)
+        return cls(columns, places["sentence"], whole, ending, places["candidate"], answer, topic)
 
     @property
     def width(self) -> int:
@@ -97,7 +102,13 @@ class Layout:
         candidates = [_text(row[place], self.columns[place], origin) for place in self.candidates]
         if not all(candidates):
             raise StoryrayError(f"{origin}: a candidate ending is empty.")
-        return Story(tuple(sentences), origin, tuple(candidates), self._answer(row, origin))
+        answer, topic = self._answer(row, origin), self._topic(row, origin)
+        return Story(tuple(sentences), origin, tuple(candidates), answer, topic)
+
+    def _topic(self, row: Sequence[Any], origin: str) -> str:
+        """A column of that name that holds lists or records is some other column."""
+        cell = None if self.topic is None or self.topic >= len(row) else row[self.topic]
+        return _text(cell, "the topic", origin) if isinstance(cell, str | int) else ""
 
     def _answer(self, row: Sequence[Any], origin: str) -> int | None:
         label = "" if self.answer is None else _text(row[self.answer], "the answer", origin)

@@ -13,11 +13,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from storyray.config.settings import DataSettings
+from storyray.config.endings import DataSettings
+from storyray.config.narrative import CorpusSettings
 from storyray.data.corpus import Corpus
 from storyray.data.reading import public_name, read_whole_stories
 from storyray.data.seen import SeenSentences
 from storyray.data.space import WordSpace
+from storyray.data.story import Story
 from storyray.data.tokenizer import Tokenizer, words_predicted
 from storyray.errors import StoryrayError
 
@@ -60,9 +62,19 @@ class Stories:
     fingerprint: str
     """Of the stories as read, so the same stories in another file format have the same one."""
     split: NDArray[np.int64]  # 0 for validation, 1 for test, 2 for training
+    capped: bool
 
     def __len__(self) -> int:
         return len(self.split)
+
+    @property
+    def summary(self) -> str:
+        validation, test, training = np.bincount(self.split)
+        capped = " (the first of the data: data.max_stories)" if self.capped else ""
+        return (
+            f"{len(self)} stories{capped}: {training} to train on, {validation} for validation "
+            f"and {test} for test."
+        )
 
     def training_sentences(self) -> Iterator[list[str]]:
         return ([sentence for story in batch for sentence in story] for batch in self._batches(2))
@@ -86,35 +98,37 @@ class Stories:
 
 
 @contextmanager
-def load_stories(data: str | Path, settings: DataSettings) -> Iterator[Stories]:
+def load_stories(data: str | Path, settings: DataSettings | CorpusSettings) -> Iterator[Stories]:
     """Reads DATA once into a scratch table. No cache outlives it, so none can be stale."""
     import datasets
     import pyarrow as pa
 
-    schema = pa.schema([("sentences", pa.list_(pa.string()))])
+    schema = pa.schema([("sentences", pa.list_(pa.string())), ("topic", pa.string())])
     digest, identities = hashlib.sha256(), bytearray()
     with tempfile.TemporaryDirectory(prefix="storyray-", ignore_cleanup_errors=True) as scratch:
         path = str(Path(scratch, "stories.arrow"))
         stories = islice(_training_stories(data), settings.max_stories)
         with pa.ipc.new_stream(path, schema) as writer:
             while batch := list(islice(stories, _BATCH)):
-                writer.write_batch(pa.record_batch([batch], schema=schema))
+                columns = [story.sentences for story in batch], [story.topic for story in batch]
+                writer.write_batch(pa.record_batch(list(columns), schema=schema))
                 for story in batch:
-                    text = "\n".join(story)
+                    text = "\n".join(story.sentences)
                     digest.update(f"{text}\n\n".encode())
                     identities += hashlib.blake2b(text.casefold().encode(), digest_size=8).digest()
         split = _assign_splits(np.frombuffer(identities, "<u8"), settings.held_out, data)
-        yield Stories(datasets.Dataset.from_file(path), digest.hexdigest(), split)
+        capped = len(split) == settings.max_stories
+        yield Stories(datasets.Dataset.from_file(path), digest.hexdigest(), split, capped)
 
 
-def _training_stories(data: str | Path) -> Iterator[tuple[str, ...]]:
+def _training_stories(data: str | Path) -> Iterator[Story]:
     for story in read_whole_stories(data):
         if story.candidates:
             raise StoryrayError(
                 f"{story.origin}: this is a Story Cloze item. Those are for evaluation, and a "
                 "model trained on them could not be evaluated. Train on whole stories."
             )
-        yield story.sentences
+        yield story
 
 
 def _assign_splits(

@@ -3,9 +3,11 @@
 import io
 import logging
 import re
-from collections.abc import Iterator
+import unicodedata
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, TextIO, TypeVar
 from urllib.parse import urlsplit
 
 import fsspec
@@ -14,11 +16,14 @@ from storyray.data.delimited import find_header, read_delimited
 from storyray.data.plain import read_plain
 from storyray.data.records import read_hub, read_json, read_parquet
 from storyray.data.sample import sample_stories
-from storyray.data.story import Story
+from storyray.data.scheherazade import read_story_file
+from storyray.data.story import Story, printable
 from storyray.errors import StoryrayError
 
 SAMPLE = "sample"
-SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet", ".txt")
+SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet", ".txt", ".story")
+
+Item = TypeVar("Item")
 
 log = logging.getLogger(__name__)
 
@@ -73,18 +78,31 @@ def _read(data: str) -> Iterator[Story]:
     elif _is_hub_name(data):
         yield from read_hub(data)
     else:
-        shown = public_name(data)
-        try:
-            filesystem, path = _open_filesystem(data)
-            for file, name in _files(filesystem, path, shown):
-                with filesystem.open(file, "rb") as stream:
-                    yield from _read_file(stream, name)
-        except FileNotFoundError:
-            raise StoryrayError(f"{shown}: there is no such file or folder.") from None
-        except OSError as error:
-            raise StoryrayError(
-                f"{shown}: cannot be read ({error.strerror or type(error).__name__})."
-            ) from None
+        for topic, story in read_files(data, SUFFIXES, _read_file):
+            yield story if story.topic else replace(story, topic=topic)
+
+
+def read_files(
+    data: str, suffixes: tuple[str, ...], read: Callable[[Any, str], Iterator[Item]]
+) -> Iterator[tuple[str, Item]]:
+    """What `read` finds in a file, or in a folder's files, each after its file's bare name."""
+    shown = public_name(data)
+    try:
+        filesystem, path = _open_filesystem(data)
+        for file, name in _files(filesystem, path, shown, suffixes):
+            stem = printable(unicodedata.normalize("NFC", PurePosixPath(file).stem))
+            with filesystem.open(file, "rb") as stream:
+                yield from ((stem, item) for item in read(stream, name))
+    except FileNotFoundError:
+        raise StoryrayError(f"{shown}: there is no such file or folder.") from None
+    except OSError as error:
+        raise StoryrayError(
+            f"{shown}: cannot be read ({error.strerror or type(error).__name__})."
+        ) from None
+
+
+def as_text(stream: Any) -> TextIO:
+    return io.TextIOWrapper(stream, encoding="utf-8-sig", errors="surrogateescape")
 
 
 def _is_hub_name(data: str) -> bool:
@@ -103,18 +121,20 @@ def _open_filesystem(data: str) -> tuple[Any, str]:
     return filesystem, path
 
 
-def _files(filesystem: Any, path: str, data: str) -> list[tuple[str, str]]:
+def _files(
+    filesystem: Any, path: str, data: str, suffixes: tuple[str, ...]
+) -> list[tuple[str, str]]:
     """Each file's path, and its name as the user would write it."""
     if not filesystem.isdir(path):
         return [(path, data)]
     files = [
         (file, f"{data.rstrip('/')}/{name}")
         for file in sorted(filesystem.ls(path, detail=False))
-        if (name := PurePosixPath(file).name).lower().endswith(SUFFIXES)
+        if (name := PurePosixPath(file).name).lower().endswith(suffixes)
         and not name.lower().startswith((".", "~$", "readme", "license", "licence"))
     ]
     if not files:
-        raise StoryrayError(f"{data}: the folder has no {', '.join(SUFFIXES)} file.")
+        raise StoryrayError(f"{data}: the folder has no {', '.join(suffixes)} file.")
     return files
 
 
@@ -124,7 +144,9 @@ def _read_file(stream: Any, name: str) -> Iterator[Story]:
         return read_parquet(stream, name)
     if suffix not in (*SUFFIXES, ""):
         raise StoryrayError(f"{name}: cannot read {suffix} files. Use {', '.join(SUFFIXES)}.")
-    text = io.TextIOWrapper(stream, encoding="utf-8-sig", errors="surrogateescape")
+    text = as_text(stream)
+    if suffix == ".story":
+        return read_story_file(text, name)
     if suffix in (".jsonl", ".ndjson", ".json"):
         return read_json(text, name)
     if suffix in (".csv", ".tsv"):

@@ -40,6 +40,7 @@ _DAYS = ("Monday", "Tuesday", "Friday", "Saturday", "Sunday")
 class _Plot:
     """Each part is a set of alternatives, with `|` between them."""
 
+    topic: str
     things: str
     opening: str
     attempt: str
@@ -51,6 +52,7 @@ class _Plot:
 
 _PLOTS = (
     _Plot(
+        "pets",
         "cat|dog|parrot|rabbit|turtle|ferret",
         "{name} had lost {her} {thing}.|{name} could not find {her} {thing} anywhere.",
         "{She} put up signs all over town.|{She} searched every street.",
@@ -60,6 +62,7 @@ _PLOTS = (
         "{name} never saw the {thing} again.|{name} still misses {her} {thing}.",
     ),
     _Plot(
+        "baking",
         "cake|pie|loaf|pizza|tart|pudding",
         "{name} wanted to bake a {thing}.|{name} promised {her} friends a {thing}.",
         "{She} followed an old recipe.|{She} bought flour and lit the oven.",
@@ -69,6 +72,7 @@ _PLOTS = (
         "{name} threw the burnt {thing} away.|{name} had to buy a {thing} instead.",
     ),
     _Plot(
+        "saving",
         "bike|guitar|camera|kite|telescope|canoe",
         "{name} saw a {thing} in a shop window.|{name} dreamed of owning a {thing}.",
         "{She} saved every coin.|{She} took a job after school.",
@@ -78,6 +82,7 @@ _PLOTS = (
         "{name} gave up on the {thing}.|{name} went home without the {thing}.",
     ),
     _Plot(
+        "contests",
         "race|quiz|match|debate|contest|tournament",
         "{name} signed up for a {thing}.|{name} had a big {thing} coming up.",
         "{She} practised every evening.|{She} asked a coach for help.",
@@ -107,4 +112,4 @@ def sample_stories(count: int = 3000, seed: int = 0) -> Iterator[Story]:
         aside = "It was all {she} could think about.|{She} told {her} family on {day}."
         parts = (plot.opening, aside, plot.attempt, *outcome)
         sentences = tuple(rng.choice(part.split("|")).format(**words) for part in parts)
-        yield Story(sentences, f"sample, story {number}")
+        yield Story(sentences, f"sample, story {number}", topic=plot.topic)

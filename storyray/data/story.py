@@ -25,6 +25,8 @@ class Story:
     candidates: tuple[str, ...] = ()
     answer: int | None = None
     """The right candidate, counted from 1 as in the published files."""
+    topic: str = ""
+    """From a `topic` column, or else the name of the story's file."""
 
     def __post_init__(self) -> None:
         if not self.sentences:

@@ -10,7 +10,7 @@ import torch
 from tokenizers import Regex, decoders, models, normalizers, pre_tokenizers, trainers
 from torch import Tensor
 
-from storyray.config.settings import TokenizerSettings
+from storyray.config.endings import TokenizerSettings
 from storyray.data.spelling import banned_pairs
 from storyray.data.story import printable
 from storyray.models.tokens import END, PAD, SPECIAL_TOKENS, START, UNKNOWN

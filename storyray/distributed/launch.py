@@ -19,7 +19,7 @@ from ray.train.v2._internal.execution.callback import ControllerCallback
 from ray.train.v2.api.config import FailureConfig
 from ray.util.queue import Empty, Queue
 
-from storyray.config.settings import Settings
+from storyray.config.endings import EndingSettings
 from storyray.distributed.actors import Actors, RayCrew
 from storyray.distributed.capacity import read_capacity
 from storyray.distributed.placement import Plan, make_plan
@@ -41,7 +41,7 @@ class Worker:
 
     team: Team
     plan: Plan
-    settings: Settings
+    settings: EndingSettings
     send: Callable[[Any], None]
     """To the driver. `ray.train.report` would hold the loop to one call in two seconds."""
 
@@ -63,7 +63,7 @@ class Worker:
 
 
 def launch(
-    job: Callable[[Worker], None], settings: Settings, receive: Callable[[Any], None]
+    job: Callable[[Worker], None], settings: EndingSettings, receive: Callable[[Any], None]
 ) -> None:
     """Runs `job` on each trainer of the connected cluster, and again if a trainer dies."""
     resources = settings.resources
@@ -165,7 +165,9 @@ class _Forwarding(logging.Handler):
         self._send(record)
 
 
-def _work(job: Callable[[Worker], None], plan: Plan, settings: Settings, messages: Queue) -> None:
+def _work(
+    job: Callable[[Worker], None], plan: Plan, settings: EndingSettings, messages: Queue
+) -> None:
     context = ray.train.get_context()
     device = get_device() if plan.trainers.gpus else torch.device("cpu")
     team = Team(device, context.get_world_rank(), context.get_world_size())

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
 
-from storyray.config.settings import ResourceSettings
+from storyray.config.endings import ResourceSettings
 from storyray.errors import StoryrayError
 
 ROLES = ("trainers", "samplers", "scorers")
@@ -82,6 +82,19 @@ def make_plan(resources: ResourceSettings, capacity: Capacity, take_turns: bool)
                 alone = max(1, cores // trainers.count)
             return Plan(**shares, threads_alone=alone)
     raise StoryrayError(problem)
+
+
+def runner_cpus(runners: int, capacity: Capacity) -> float:
+    """For each env runner: a CPU, or an equal share of too few."""
+    cores = sum(node.cpus for node in capacity.nodes)
+    if capacity.may_grow or runners <= cores:
+        return 1
+    if not (share := _grantable(1 / math.ceil(runners / cores)) if cores else 0):
+        raise StoryrayError(
+            f"The cluster can have {cores:g} CPUs, which is too few for {runners} env runners. "
+            "Lower resources.runners, or add CPUs."
+        )
+    return share
 
 
 def _grantable(cpus: float) -> float:

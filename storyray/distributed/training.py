@@ -7,13 +7,13 @@ import ray
 from storyray.data.preparation import Splits
 from storyray.distributed.launch import Worker, launch
 from storyray.errors import StoryrayError
-from storyray.runs.folder import Run
+from storyray.runs.endings import EndingRun
 from storyray.training.loop import Trainer
 from storyray.training.progress import Progress
 
 
 def train_on_ray(
-    run: Run, splits: Splits, resumed: bool, report: Callable[[Progress], None]
+    run: EndingRun, splits: Splits, resumed: bool, report: Callable[[Progress], None]
 ) -> None:
     """All phases share one `fit()`, since each costs many seconds to start."""
     shared = ray.put(splits)  # once; trainers on any node then read it in place

@@ -6,15 +6,16 @@ from functools import cached_property
 from typing import Any
 
 from storyray.config.loading import flatten
-from storyray.evaluation.estimates import Estimate, Scores
+from storyray.evaluation.estimates import Scores, less, pooled, values_of
 from storyray.evaluation.results import Conditions, Evaluation, Measured
+from storyray.runs.endings import EndingRun
 from storyray.runs.folder import Run
 
 _NO_PART_OF_A_SETUP = ("seed", "adversarial.shuffle_rewards", "resources.", "logging.", "precision")
 _CLOZE = "cloze/"
 
 
-def setup_of(run: Run) -> dict[str, Any]:
+def setup_of(run: Run[Any, Any]) -> dict[str, Any]:
     """What runs must share to be seeds and controls of each other."""
     settings = flatten(run.settings).items()
     return {"their stories": run.record["data"]["sha256"]} | {
@@ -24,7 +25,7 @@ def setup_of(run: Run) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class Entry:
-    run: Run
+    run: EndingRun
     evaluation: Evaluation
 
     @cached_property
@@ -67,7 +68,7 @@ class Comparison:
 
     @cached_property
     def scores(self) -> dict[str, Scores]:
-        return {name: _pooled([m.scores for m in each]) for name, each in self.measured.items()}
+        return {name: pooled([m.scores for m in each]) for name, each in self.measured.items()}
 
     @cached_property
     def gains(self) -> dict[str, Scores]:
@@ -75,11 +76,11 @@ class Comparison:
         gains = {}
         for role in ("adversarial", "control"):
             if stages := [entry.evaluation.stages for entry in self.having(role)]:
-                gains[role] = _pooled(
-                    [_less(each["adversarial"].scores, each["mle"].scores) for each in stages]
+                gains[role] = pooled(
+                    [less(each["adversarial"].scores, each["mle"].scores) for each in stages]
                 )
         if len(gains) == 2:
-            gains["over_control"] = _less(gains["adversarial"], gains["control"])
+            gains["over_control"] = less(gains["adversarial"], gains["control"])
         return gains
 
     def as_json(self) -> dict[str, Any]:
@@ -94,7 +95,7 @@ class Comparison:
             {
                 "run": entry.run.path.name,
                 "role": entry.role,
-                **_values(list(entry.evaluation.stages.values())[-1].scores),
+                **values_of(list(entry.evaluation.stages.values())[-1].scores),
             }
             for entry in self.entries
         ]
@@ -108,7 +109,7 @@ class Comparison:
         """At the temperatures that every run of a column has."""
         each = self.measured[name]
         shared = [heat for heat in each[0].curve if all(heat in m.curve for m in each)]
-        return {heat: _pooled([m.curve[heat].scores for m in each]) for heat in shared}
+        return {heat: pooled([m.curve[heat].scores for m in each]) for heat in shared}
 
     def _column(self, name: str) -> dict[str, Any]:
         scores = self.scores[name]
@@ -119,21 +120,8 @@ class Comparison:
             if key not in plain
         }
         cloze |= {key: {"choices": made} for key, made in self.measured[name][0].choices.items()}
-        return _values(plain) | {
+        return values_of(plain) | {
             "intervals": {key: estimate.bounds() for key, estimate in plain.items()},
             "cloze": cloze,
-            "curve": [{"temperature": t, **_values(s)} for t, s in self.curve(name).items()],
+            "curve": [{"temperature": t, **values_of(s)} for t, s in self.curve(name).items()],
         }
-
-
-def _pooled(runs: Sequence[Scores]) -> Scores:
-    shared = (key for key in runs[0] if all(key in run for run in runs))
-    return {key: Estimate.pooled([run[key] for run in runs]) for key in shared}
-
-
-def _less(ours: Scores, theirs: Scores) -> Scores:
-    return {key: estimate - theirs[key] for key, estimate in ours.items() if key in theirs}
-
-
-def _values(scores: Scores) -> dict[str, float]:
-    return {key: estimate.value for key, estimate in scores.items()}

@@ -22,7 +22,7 @@ class Estimate:
     kind: Literal["share", "shares", "flips", "other"] = "other"
     """A share of stories, and the difference of two, have exact methods. `shares` is pooled."""
     seeds: list[list[float]] = field(default_factory=list)
-    """For each set of runs that was pooled into this, their own values."""
+    """Further samples that it varies with: the values of each set of runs pooled into it."""
 
     @classmethod
     def mean(cls, values: ArrayLike) -> "Estimate":
@@ -55,6 +55,11 @@ class Estimate:
         return cls(
             float(np.mean(values)), stories.tolist(), "shares" if shares else "other", [values]
         )
+
+    @classmethod
+    def unpaired(cls, ours: Sequence[float], theirs: Sequence[float]) -> "Estimate":
+        """The difference of two means over different stories, for Welch's test."""
+        return cls(float(np.mean(ours) - np.mean(theirs)), list(ours), "other", [list(theirs)])
 
     def __sub__(self, other: "Estimate") -> "Estimate":
         """Story by story, so that what makes a story hard for both cancels."""
@@ -95,6 +100,11 @@ class Estimate:
             return 0.5 ** (len(self.stories) - 1)
         return float(2 * stats.t.sf(abs(self.value) / error, freedom))
 
+    @property
+    def sign(self) -> int:
+        """Of a difference, or 0 when it is not significant."""
+        return 0 if self.p >= ALPHA else 1 if self.value > 0 else -1
+
     def bounds(self) -> dict[str, float | None]:
         return dict(zip(("low", "high"), self.interval or (None, None), strict=True))
 
@@ -112,3 +122,16 @@ class Estimate:
 
 
 Scores = dict[str, Estimate]
+
+
+def pooled(runs: Sequence[Scores]) -> Scores:
+    shared = (key for key in runs[0] if all(key in run for run in runs))
+    return {key: Estimate.pooled([run[key] for run in runs]) for key in shared}
+
+
+def less(ours: Scores, theirs: Scores) -> Scores:
+    return {key: estimate - theirs[key] for key, estimate in ours.items() if key in theirs}
+
+
+def values_of(scores: Scores) -> dict[str, float]:
+    return {key: estimate.value for key, estimate in scores.items()}

@@ -12,14 +12,14 @@ from storyray.data.reading import public_name
 from storyray.data.story import Story
 from storyray.data.tokenizer import words_predicted
 from storyray.errors import StoryrayError
-from storyray.evaluation import cloze, text
+from storyray.evaluation import cloze, results, text
 from storyray.evaluation.estimates import Estimate, Scores
 from storyray.evaluation.judge import LanguageJudge
 from storyray.evaluation.pretrained import EncoderSpace
 from storyray.evaluation.results import SEARCH, Conditions, Evaluation, Measured, fingerprints
 from storyray.evaluation.similarity import Space, closeness
 from storyray.models.policy import Sampling
-from storyray.runs.folder import Run
+from storyray.runs.endings import EndingRun
 from storyray.runs.networks import Stage
 from storyray.runs.writer import Writer
 
@@ -47,7 +47,7 @@ class Options:
             raise StoryrayError("Each temperature must be from 0.01 to 100.")
 
 
-def evaluate_runs(runs: Sequence[Run], options: Options) -> list[Evaluation]:
+def evaluate_runs(runs: Sequence[EndingRun], options: Options) -> list[Evaluation]:
     """Measures each run's finished stages, and saves the result in it."""
     for run in runs:
         run.networks.choose_stage()  # whatever can be refused is, before the minutes of work
@@ -66,7 +66,7 @@ def evaluate_runs(runs: Sequence[Run], options: Options) -> list[Evaluation]:
         for exam in exams.values():
             exam.add_ratings(judge)
     for run, evaluation in zip(runs, evaluations, strict=True):
-        evaluation.save(run)
+        results.save(evaluation, run)
     return evaluations
 
 
@@ -74,7 +74,7 @@ class _Exam:
     """For the runs that held out the same stories. A model that they share is measured once."""
 
     def __init__(
-        self, run: Run, options: Options, items: Sequence[Story], space: Space | None
+        self, run: EndingRun, options: Options, items: Sequence[Story], space: Space | None
     ) -> None:
         self._options, self._items, self._words = options, items, run.space
         self._space = space or self._words
@@ -98,7 +98,7 @@ class _Exam:
         self._people = Measured(self._human, self._form(self._human, right))
         self._people.curve[SEARCH] = self._point(self._human, against_people=False)
 
-    def evaluate(self, run: Run) -> Evaluation:
+    def evaluate(self, run: EndingRun) -> Evaluation:
         models = fingerprints(run)
         for stage, model in models.items():
             if model not in self._measured:
@@ -121,7 +121,7 @@ class _Exam:
             part.scores["fluency"] = Estimate.mean([rating.fluency for rating in own])
             part.scores["relevance"] = Estimate.mean([rating.relevance for rating in own])
 
-    def _measure(self, run: Run, stage: Stage) -> Measured:
+    def _measure(self, run: EndingRun, stage: Stage) -> Measured:
         writer, items = Writer(run, stage), self._items
         endings = writer.write(self._contexts)
         to_items = writer.write(item.sentences for item in items)

@@ -13,7 +13,9 @@ from storyray.evaluation.results import SEARCH
 from storyray.evaluation.table import COLUMNS, MEASURES
 from storyray.runs.folder import Run
 
-_STYLE: Any = {
+Panel = tuple[str, str, str]  # a phase, a metric and a title
+
+STYLE: Any = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.titlesize": 10,
@@ -25,32 +27,26 @@ _STYLE: Any = {
     "text.parse_math": False,
 }
 _COLOURS = {"people": "#000000", "mle": "#0072b2", "adversarial": "#d55e00", "control": "#888888"}
-_PANELS = (
-    ("mle", "loss", "MLE: training loss"),
-    ("mle", "validation/perplexity", "MLE: held-out perplexity"),
-    ("discriminator", "discriminator_loss", "Discriminator: training loss"),
-    ("adversarial", "reward", "RL: reward"),
-    ("adversarial", "reward_spread", "RL: spread of the rewards"),
-    ("adversarial", "validation/discriminator_accuracy", "RL: discriminator's held-out accuracy"),
-    ("adversarial", "validation/perplexity", "RL: held-out perplexity"),
-    ("adversarial", "validation/distinct_2", "RL: held-out distinct-2"),
-    ("adversarial", "validation/closeness", "RL: held-out closeness (★ is kept)"),
-)
 
 
-@rc_context(_STYLE)
-def training_curves(runs: Sequence[Run], names: Sequence[str]) -> str:
-    figure = Figure((11, 7.5), layout="constrained")
-    panels, lines = figure.subplots(3, 3).flatten(), []
+@rc_context(STYLE)
+def training_curves(
+    runs: Sequence[Run[Any, Any]],
+    names: Sequence[str],
+    panels: Sequence[Panel],
+    dashed: Sequence[bool],
+) -> str:
+    """Three panels to a row. The last has a star at the step that was kept."""
+    figure = Figure((11, 2.5 * len(panels) / 3), layout="constrained")
+    grid, lines = figure.subplots(len(panels) // 3, 3).flatten(), []
     for number, run in enumerate(runs):
-        rows, kept = run.metrics.rows(), run.results.get("adversarial", {}).get("kept_step")
-        dashes = "--" if run.settings.adversarial.shuffle_rewards else "-"
-        for axes, (phase, key, title) in zip(panels, _PANELS, strict=True):
+        rows, kept = run.metrics.rows(), run.results.get(panels[-1][0], {}).get("kept_step")
+        for axes, (phase, key, title) in zip(grid, panels, strict=True):
             points = {r["step"]: r[key] for r in rows if r["phase"] == phase and key in r}
             (line,) = axes.plot(
                 list(points),
                 list(points.values()),
-                dashes,
+                "--" if dashed[number] else "-",
                 color=f"C{number}",
                 marker="." if len(points) < 15 else "",
                 linewidth=1.2,
@@ -61,10 +57,10 @@ def training_curves(runs: Sequence[Run], names: Sequence[str]) -> str:
             axes.plot(kept, points[kept], "*", color=f"C{number}", markersize=12)
     if len(runs) > 1:
         figure.legend(lines, names, loc="outside lower center", ncols=min(len(runs), 4))
-    return _image(figure)
+    return image(figure)
 
 
-@rc_context(_STYLE)
+@rc_context(STYLE)
 def quality_and_diversity(comparison: Comparison) -> str:
     qualities = ["fluency", "relevance"] if comparison.conditions.judge else ["closeness"]
     figure = Figure((11, 3.8), layout="constrained")
@@ -86,10 +82,10 @@ def quality_and_diversity(comparison: Comparison) -> str:
                 axes.annotate(f"{heat:g}", point, (3, 3), textcoords="offset points", color=colour)
         axes.set(xlabel="distinct-2", ylabel=MEASURES[key].label)
     figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=4)
-    return _image(figure)
+    return image(figure)
 
 
-def _image(figure: Figure) -> str:
+def image(figure: Figure) -> str:
     svg = io.BytesIO()
     figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
     return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()

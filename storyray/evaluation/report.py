@@ -16,27 +16,35 @@ from storyray.runs.writer import Writer
 SIGNATURE = '<meta name="generator" content="storyray report">'
 
 _SIDE_BY_SIDE, _COLOURED, _ROLLOUTS = 10, 6, 32
+_PANELS = (
+    ("mle", "loss", "MLE: training loss"),
+    ("mle", "validation/perplexity", "MLE: held-out perplexity"),
+    ("discriminator", "discriminator_loss", "Discriminator: training loss"),
+    ("adversarial", "reward", "RL: reward"),
+    ("adversarial", "reward_spread", "RL: spread of the rewards"),
+    ("adversarial", "validation/discriminator_accuracy", "RL: discriminator's held-out accuracy"),
+    ("adversarial", "validation/perplexity", "RL: held-out perplexity"),
+    ("adversarial", "validation/distinct_2", "RL: held-out distinct-2"),
+    ("adversarial", "validation/closeness", "RL: held-out closeness (★ is kept)"),
+)
 
 
-def render(comparisons: Sequence[Comparison]) -> str:
+def render(sections: Sequence[dict[str, Any]]) -> str:
     pages = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        loader=jinja2.FileSystemLoader(Path(__file__).parent / "pages"),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    sections = [_section(comparison) for comparison in comparisons]
     headline = sections[0]["verdict"].sentence
     if len(sections) > 1:
         helped = sum(section["verdict"].helped == "yes" for section in sections)
-        headline = f"Adversarial training helped in {helped} of these {len(sections)} set-ups."
-    return pages.get_template("report.html").render(
-        headline=headline, sections=sections, published=table.PUBLISHED, rollouts=_ROLLOUTS
-    )
+        headline = f"Reinforcement learning helped in {helped} of these {len(sections)} set-ups."
+    return pages.get_template("report.html").render(headline=headline, sections=sections)
 
 
-def _section(comparison: Comparison) -> dict[str, Any]:
+def section(comparison: Comparison) -> dict[str, Any]:
     runs = [entry.run for entry in comparison.entries]
     names = [printable(run.path.name) for run in runs]
     shown = (comparison.having("adversarial") or comparison.entries)[0]
@@ -45,9 +53,13 @@ def _section(comparison: Comparison) -> dict[str, Any]:
     for entry in (shown, *comparison.having("control")[:1]):
         if entry.role != "mle":
             columns[entry.role] = entry.evaluation.stages["adversarial"]
+    controls = [run.settings.adversarial.shuffle_rewards for run in runs]
     writer, few = Writer(shown.run, None), contexts[:_COLOURED]
     credits = writer.credit(few, _ROLLOUTS) if writer.has_discriminator else []
     return {
+        "template": "endings.html",
+        "published": table.PUBLISHED,
+        "rollouts": _ROLLOUTS,
         "names": names,
         "shown": printable(shown.run.path.name),
         "verdict": decide(comparison),
@@ -55,7 +67,7 @@ def _section(comparison: Comparison) -> dict[str, Any]:
         "figures": table.figures(comparison),
         "notes": table.notes(comparison),
         "curves": table.curves(comparison),
-        "training": plots.training_curves(runs, names),
+        "training": plots.training_curves(runs, names, _PANELS, controls),
         "trade_off": plots.quality_and_diversity(comparison),
         "contexts": [" ".join(context) for context in contexts],
         "endings": {name: measured.endings for name, measured in columns.items()},

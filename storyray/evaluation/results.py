@@ -4,16 +4,20 @@ import hashlib
 import json
 import logging
 from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
 from storyray.errors import StoryrayError
 from storyray.evaluation.estimates import Scores
+from storyray.runs.endings import EndingRun
 from storyray.runs.files import read_text, write_atomically
 from storyray.runs.folder import Run
 from storyray.runs.networks import Stage
 
 log = logging.getLogger(__name__)
+
+Kind = TypeVar("Kind")
 
 SEARCH = 0.0
 """On a curve, the temperature that stands for default decoding."""
@@ -52,27 +56,33 @@ class Evaluation:
     models: dict[Stage, str]
     """The run's `fingerprints` when it was measured."""
 
-    def save(self, run: Run) -> None:
-        try:
-            write_atomically(run.evaluation_file, TypeAdapter(Evaluation).dump_json(self))
-        except StoryrayError as error:
-            log.warning(f"{error} The report will have to measure the run again.")
-
     @staticmethod
-    def saved(run: Run) -> "Evaluation | None":
-        """The run's last evaluation, unless its models have changed since or it is damaged."""
-        try:
-            found = TypeAdapter(Evaluation).validate_json(read_text(run.evaluation_file))
-        except (StoryrayError, ValidationError):
-            return None
-        return found if found.models == fingerprints(run) else None
+    def saved(run: EndingRun) -> "Evaluation | None":
+        """The run's last evaluation, unless its models have changed since."""
+        found = load(Evaluation, run)
+        return found if found and found.models == fingerprints(run) else None
 
 
-def fingerprints(run: Run) -> dict[Stage, str]:
+def save(evaluation: object, run: Run[Any, Any]) -> None:
+    try:
+        write_atomically(run.evaluation_file, TypeAdapter(type(evaluation)).dump_json(evaluation))
+    except StoryrayError as error:
+        log.warning(f"{error} The report will have to measure the run again.")
+
+
+def load(kind: type[Kind], run: Run[Any, Any]) -> Kind | None:
+    """None when it is missing or damaged, since it can be made again."""
+    try:
+        return TypeAdapter(kind).validate_json(read_text(run.evaluation_file))
+    except (StoryrayError, ValidationError):
+        return None
+
+
+def fingerprints(run: EndingRun) -> dict[Stage, str]:
     return {stage: _fingerprint(run, stage) for stage in run.networks.finished_stages()}
 
 
-def _fingerprint(run: Run, stage: Stage) -> str:
+def _fingerprint(run: EndingRun, stage: Stage) -> str:
     """Of all that decides a stage's figures."""
     settings = run.settings
     digest = hashlib.sha256(

@@ -24,6 +24,11 @@ class Measure:
         within = ", ".join(self.number(end, signed) for end in estimate.interval or ())
         return self.number(estimate.value, signed) + (f" [{within}]" if within else "")
 
+    def change(self, difference: Estimate) -> str:
+        """For a sentence."""
+        within = " to ".join(self.number(end, signed=True) for end in difference.interval or ())
+        return self.number(difference.value, signed=True) + (f" (95%: {within})" if within else "")
+
 
 MEASURES = {
     "relevance": Measure("relevance", 2),

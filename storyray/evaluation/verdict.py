@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Literal
 
 from storyray.evaluation.comparison import Comparison
-from storyray.evaluation.estimates import ALPHA, Estimate
 from storyray.evaluation.table import MEASURES
 
 Answer = Literal["yes", "no", "unclear"]
@@ -28,7 +27,7 @@ def decide(comparison: Comparison) -> Verdict:
     gain, perplexity = gains[role][key], gains[role]["perplexity"]
     seeds = len(comparison.having(role))
     evidence = (
-        f"{MEASURES[key].label} moved by {_shown(key, gain)}"
+        f"{MEASURES[key].label} moved by {MEASURES[key].change(gain)}"
         + (f" over {seeds} seeds" if seeds > 1 else "")
         + f" and perplexity by {perplexity.value:+.1f}"
     )
@@ -38,16 +37,16 @@ def decide(comparison: Comparison) -> Verdict:
         return Verdict(
             "no", "Adversarial training failed every check, so the MLE model was kept as it was."
         )
-    if _sign(gain) < 0:
+    if gain.sign < 0:
         return Verdict("no", f"Adversarial training made the endings worse: {evidence}.")
-    if _sign(gain) == 0:
+    if gain.sign == 0:
         return Verdict(
             "unclear", f"There is no evidence that adversarial training helped: {evidence}."
         )
 
     if key == "relevance":
         fluency = comparison.scores[role]["fluency"] - comparison.scores["people"]["fluency"]
-        if _sign(fluency) < 0 and _sign(gains[role]["fluency"]) < 0:
+        if fluency.sign < 0 and gains[role]["fluency"].sign < 0:
             return Verdict(
                 "unclear",
                 f"Adversarial training traded fluency for relevance: {evidence}, "
@@ -60,24 +59,14 @@ def decide(comparison: Comparison) -> Verdict:
             "(adversarial.shuffle_rewards=true) the gain may not be the discriminator's.",
         )
     lead = gains["over_control"][key]
-    if _sign(lead) <= 0:
+    if lead.sign <= 0:
         return Verdict(
             "unclear",
             f"The gain cannot be credited to the discriminator: {evidence}, but the lead over the "
-            f"shuffled-reward control is {_shown(key, lead)}.",
+            f"shuffled-reward control is {MEASURES[key].change(lead)}.",
         )
     return Verdict(
         "yes",
         f"Adversarial training helped: {evidence}, and the lead over the shuffled-reward control "
-        f"is {_shown(key, lead)}.",
+        f"is {MEASURES[key].change(lead)}.",
     )
-
-
-def _sign(difference: Estimate) -> int:
-    return 0 if difference.p >= ALPHA else 1 if difference.value > 0 else -1
-
-
-def _shown(key: str, difference: Estimate) -> str:
-    measure, interval = MEASURES[key], difference.interval
-    within = " to ".join(measure.number(end, signed=True) for end in interval or ())
-    return measure.number(difference.value, signed=True) + (f" (95%: {within})" if within else "")

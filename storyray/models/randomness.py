@@ -5,6 +5,8 @@ a batch among workers all see the same numbers, and a checkpoint has no generato
 """
 
 import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor
@@ -28,6 +30,20 @@ def uniforms(keys: Tensor, counters: Tensor) -> Tensor:
     """Numbers in [0, 1), one for each key and counter: [B, *counters.shape]."""
     bits = _mix(keys.view(-1, *[1] * counters.dim()) + _GAMMA * (counters + 1))
     return _shift(bits, 40).float().div_(2**24)
+
+
+def normals(keys: Tensor, counters: Tensor) -> Tensor:
+    """As `uniforms`, from the standard normal distribution."""
+    quantiles: Tensor = torch.special.ndtri(uniforms(keys, counters).clamp_(min=2**-24))
+    return quantiles
+
+
+@contextmanager
+def seeded(*parts: int | str) -> Iterator[None]:
+    """For a network's first weights, which torch draws from its own generator."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(derive_seed(*parts))
+        yield
 
 
 def dropout(values: Tensor, rate: float, keys: Tensor | None, site: int) -> Tensor:

@@ -1,12 +1,12 @@
 """Checkpoints: one file each, holding all that a phase needs to go on exactly as it would have.
 
-That is weights, optimiser moments and the baseline. Batches, random numbers and learning rates
-are functions of the step, so the step is all that they need.
+That is weights, optimiser moments, and the baseline or the replay buffer. Batches, random numbers
+and learning rates are functions of the step, so the step is all that they need.
 """
 
 import logging
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,12 +15,9 @@ from torch import Tensor
 from storyray.errors import StoryrayError
 from storyray.runs.files import read_tensors, write_tensors
 
-PHASES = ("mle", "discriminator", "adversarial")
-
 log = logging.getLogger(__name__)
 
 _KEPT = 2
-_NAME = re.compile(rf"({'|'.join(PHASES)})-(\d+)\.safetensors")
 
 
 @dataclass(frozen=True)
@@ -34,6 +31,7 @@ class Checkpoint:
 @dataclass(frozen=True)
 class Checkpoints:
     folder: Path
+    phases: Sequence[str]
 
     def save(self, checkpoint: Checkpoint) -> None:
         path = self.folder / f"{checkpoint.phase}-{checkpoint.step:07d}.safetensors"
@@ -47,7 +45,7 @@ class Checkpoints:
     def latest(self, phase: str) -> Checkpoint | None:
         """The phase's newest checkpoint that can be read."""
         for index, step, file in self._listed():
-            if PHASES[index] == phase:
+            if self.phases[index] == phase:
                 try:
                     return Checkpoint(phase, step, read_tensors(file)[0])
                 except StoryrayError as error:
@@ -56,5 +54,7 @@ class Checkpoints:
 
     def _listed(self) -> list[tuple[int, int, Path]]:
         """Newest first."""
-        matches = ((_NAME.fullmatch(file.name), file) for file in self.folder.glob("*"))
-        return sorted(((PHASES.index(m[1]), int(m[2]), f) for m, f in matches if m), reverse=True)
+        name = re.compile(rf"({'|'.join(self.phases)})-(\d+)\.safetensors")
+        matches = ((name.fullmatch(file.name), file) for file in self.folder.glob("*"))
+        found = ((self.phases.index(m[1]), int(m[2]), file) for m, file in matches if m)
+        return sorted(found, reverse=True)

@@ -1,43 +1,63 @@
 """A run: one folder with its settings, data, metrics, checkpoints and models."""
 
-import json
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
-
-import torch
+from typing import Any, ClassVar, Generic, Self, TypeVar, cast
 
 from storyray.config.loading import load_settings
-from storyray.config.settings import Settings
-from storyray.data.seen import SeenSentences
-from storyray.data.space import WordSpace
-from storyray.data.tokenizer import Tokenizer
+from storyray.config.settings import SYSTEMS, Settings
+from storyray.data.preparation import Stories
 from storyray.errors import StoryrayError
-from storyray.runs.checkpoints import PHASES, Checkpoints
-from storyray.runs.files import read_json, read_tensors, read_text, write_json, write_tensors
+from storyray.runs.checkpoints import Checkpoints
+from storyray.runs.files import read_json, write_json
 from storyray.runs.metrics import Metrics
-from storyray.runs.networks import Networks, require_run
+from storyray.runs.networks import require_run
+
+S = TypeVar("S", bound=Settings)
+Material = TypeVar("Material")
+"""The stories in the form that a system trains on."""
+
+
+def locate(path: str | Path) -> Path:
+    """The place for a run, as an absolute path, since Ray's workers change directory."""
+    if "://" in str(path):
+        raise StoryrayError(f"{path}: a run must be a folder. On a cluster, use a shared mount.")
+    return Path(path).expanduser().resolve()
+
+
+def system_of(path: str | Path) -> str:
+    require_run(folder := locate(path))
+    return load_settings(folder / "settings.yaml").system
 
 
 @dataclass(frozen=True)
-class Run:
+class Run(ABC, Generic[S, Material]):
     path: Path
+    SYSTEM: ClassVar[str]
 
     @classmethod
-    def at(cls, path: str | Path) -> "Run":
-        """The place for a run, as an absolute path, since Ray's workers change directory."""
-        if "://" in str(path):
+    def at(cls, path: str | Path) -> Self:
+        return cls(locate(path))
+
+    @classmethod
+    def open(cls, path: str | Path) -> Self:
+        if (found := system_of(path)) != cls.SYSTEM:
             raise StoryrayError(
-                f"{path}: a run must be a folder. On a cluster, use a shared mount."
+                f"{locate(path)} is a run of the {found} system, and this needs one of the "
+                f"{cls.SYSTEM} system."
             )
-        return cls(Path(path).expanduser().resolve())
+        return cls.at(path)
 
-    @classmethod
-    def open(cls, path: str | Path) -> "Run":
-        run = cls.at(path)
-        require_run(run.path)
-        return run
+    @abstractmethod
+    def prepare(self, stories: Stories, settings: S, source: Self | None) -> tuple[Material, S]:
+        """What to train on, and the settings as fitted to it. A new run stores what it keeps of
+        the stories, or takes that from `source`."""
+
+    @abstractmethod
+    def model_file(self, phase: str) -> Path:
+        """What a phase leaves for later ones."""
 
     @property
     def exists(self) -> bool:
@@ -49,52 +69,22 @@ class Run:
         return dict(read_json(self.path / "run.json"))
 
     @property
-    def settings(self) -> Settings:
-        return load_settings(self.path / "settings.yaml")
-
-    @property
-    def tokenizer(self) -> Tokenizer:
-        return Tokenizer(read_text(self.path / "tokenizer.json"))
-
-    @property
-    def networks(self) -> Networks:
-        return Networks(self.path)
+    def settings(self) -> S:
+        return cast(S, load_settings(self.path / "settings.yaml"))
 
     @property
     def checkpoints(self) -> Checkpoints:
-        return Checkpoints(self.path / "checkpoints")
+        return Checkpoints(self.path / "checkpoints", list(SYSTEMS[self.SYSTEM].PHASES))
 
     @property
     def metrics(self) -> Metrics:
-        return Metrics(self.path)
+        return Metrics(self.path, list(SYSTEMS[self.SYSTEM].PHASES))
 
     @property
     def results(self) -> dict[str, dict[str, float]]:
         """For each finished phase: its steps, its seconds and its figures on the test stories."""
         file = self.path / "results.json"
         return dict(read_json(file)) if file.exists() else {}
-
-    def held_out(self, split: str) -> list[list[str]]:
-        """The `validation` or `test` stories."""
-        lines = read_text(self.path / "data" / f"{split}.jsonl").split("\n")
-        return [json.loads(line)["sentences"] for line in lines if line]
-
-    @property
-    def space(self) -> WordSpace:
-        tensors, notes = read_tensors(self.path / "data" / "space.safetensors")
-        return WordSpace(notes["words"], tensors["vectors"].float().numpy())
-
-    @property
-    def seen(self) -> SeenSentences:
-        tensors, _ = read_tensors(self.path / "data" / "seen.safetensors")
-        return SeenSentences(tensors["hashes"].numpy())
-
-    def describe_training_stories(self, space: WordSpace, seen: SeenSentences) -> None:
-        """Keeps what evaluation needs to know of them, since the run does not keep their text."""
-        vectors, hashes = torch.from_numpy(space.vectors).half(), torch.from_numpy(seen.hashes)
-        data = self.path / "data"
-        write_tensors(data / "space.safetensors", {"vectors": vectors}, {"words": space.words})
-        write_tensors(data / "seen.safetensors", {"hashes": hashes}, {})
 
     @property
     def evaluation_file(self) -> Path:
@@ -104,9 +94,10 @@ class Run:
         """Written after the phase's models, so it vouches for them."""
         write_json(self.path / "results.json", self.results | {phase: figures})
 
-    def unfinished_phases(self, settings: Settings | None = None) -> list[str]:
+    def unfinished_phases(self, settings: S | None = None) -> list[str]:
         """Under the run's own settings, or under others that are about to replace them."""
-        done, steps = self.results, (settings or self.settings).adversarial.steps
-        if "adversarial" in done and done["adversarial"]["steps"] < steps:
-            del done["adversarial"]
-        return [phase for phase in PHASES if phase not in done]
+        done, wanted = self.results, settings or self.settings
+        *_, last = wanted.PHASES
+        if last in done and done[last]["steps"] < getattr(wanted, last).steps:
+            del done[last]
+        return [phase for phase in wanted.PHASES if phase not in done]

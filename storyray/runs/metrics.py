@@ -2,13 +2,12 @@
 
 import json
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from storyray.runs.checkpoints import PHASES
 from storyray.runs.files import read_text, write_atomically
 
 Row = dict[str, Any]
@@ -28,6 +27,7 @@ TROUBLES = {
 @dataclass(frozen=True)
 class Metrics:
     run: Path
+    phases: Sequence[str]
 
     @property
     def file(self) -> Path:
@@ -55,8 +55,9 @@ class Metrics:
         """Appends rows to `phase`, having dropped those after `step`, which will be redone."""
         from tensorboardX import SummaryWriter
 
-        here = (PHASES.index(phase), step or -1)  # a phase that starts afresh redoes its step 0
-        kept = [row for row in self.rows() if (PHASES.index(row["phase"]), row["step"]) <= here]
+        order = self.phases.index
+        here = (order(phase), step or -1)  # a phase that starts afresh redoes its step 0
+        kept = [row for row in self.rows() if (order(row["phase"]), row["step"]) <= here]
         self.replace(kept)
         for stale in (self.run / "tensorboard").glob("events.out.*"):
             stale.unlink()

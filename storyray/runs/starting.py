@@ -7,20 +7,20 @@ import subprocess
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from importlib import metadata
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
 import storyray
-from storyray.config.loading import flatten, replace, to_yaml
+from storyray.config.loading import flatten, to_yaml
 from storyray.config.settings import Settings
-from storyray.data.preparation import Splits, Stories, load_stories
+from storyray.data.preparation import Stories, load_stories
 from storyray.data.reading import public_name
-from storyray.data.tokenizer import Tokenizer
 from storyray.errors import StoryrayError
 from storyray.runs.files import write_atomically, write_json
-from storyray.runs.folder import Run
+from storyray.runs.folder import Material, Run, S
 from storyray.runs.networks import FORMAT
 
 log = logging.getLogger(__name__)
@@ -28,15 +28,15 @@ log = logging.getLogger(__name__)
 _LOCK = ".storyray.lock"
 _LIBRARIES = ("torch", "ray", "tokenizers", "datasets", "numpy", "safetensors")
 _FREE_TO_CHANGE = ("resources.", "logging.", "decoding.", "precision")
-_SHAPE_MLE = ("data.", "tokenizer.", "generator.", "mle.")
-_SHAPE_DISCRIMINATOR = ("discriminator.", "adversarial.temperature")
 
 
 @contextmanager
-def claim(run: Run, settings: Settings, data: str | Path, source: Run | None) -> Iterator[Splits]:
+def claim(
+    run: Run[S, Material], settings: S, data: str | Path, source: Run[S, Material] | None
+) -> Iterator[Material]:
     """Checks all that can be checked, then holds the folder while the caller trains in it."""
     if run.exists:
-        _require_resumable(Run.open(run.path), settings)
+        _require_resumable(run.open(run.path), settings)
     elif run.path.exists() and not _is_vacant(run.path):
         raise StoryrayError(f"{run.path} is not a run and is not empty. Choose another --out.")
     elif source is not None:
@@ -52,26 +52,25 @@ def claim(run: Run, settings: Settings, data: str | Path, source: Run | None) ->
                     f"{was['source']}, against {len(stories)} in {public_name(data)}."
                 )
             stack.enter_context(_locked(run))
-            tokenizer = (
-                Tokenizer.train(stories.training_sentences(), settings.tokenizer)
-                if earlier is None
-                else earlier.tokenizer
-            )
-            splits = stories.encode(tokenizer)
-            if settings.data.max_ending_tokens is None:
-                fitted = earlier.settings.data.max_ending_tokens if earlier else None
-                fitted = fitted or splits.fitting_ending_length()
-                settings = replace(settings, {"data.max_ending_tokens": fitted})
+            material, settings = run.prepare(stories, settings, source)
             # A run that stays finished keeps the settings that trained it.
             if not run.exists or run.unfinished_phases() or run.unfinished_phases(settings):
                 write_atomically(run.path / "settings.yaml", to_yaml(settings))
             if not run.exists:
-                _create(run, settings, tokenizer, splits, source)
-                described = (source.space, source.seen) if source else stories.describe()
-                run.describe_training_stories(*described)
+                if source is not None:
+                    _take_over(run, settings, source)
                 write_json(run.path / "run.json", _record(data, stories, source))
-            _describe(splits, len(stories), len(tokenizer), settings)
-        yield splits
+        yield material
+
+
+def shared_phases(stored: Settings, wanted: Settings) -> list[str]:
+    """The pre-training phases that come out alike under both, but for their seed."""
+    changed, (*earlier, _) = _differences(stored, wanted), wanted.PHASES
+    return list(
+        takewhile(
+            lambda phase: not any(key.startswith(wanted.PHASES[phase]) for key in changed), earlier
+        )
+    )
 
 
 def _is_vacant(path: Path) -> bool:
@@ -80,7 +79,7 @@ def _is_vacant(path: Path) -> bool:
 
 
 @contextmanager
-def _locked(run: Run) -> Iterator[None]:
+def _locked(run: Run[S, Material]) -> Iterator[None]:
     """The system frees the lock when its process dies, so there is never one to clear by hand."""
     with ExitStack() as stack:
         try:
@@ -94,8 +93,8 @@ def _locked(run: Run) -> Iterator[None]:
 
 def _differences(stored: Settings, wanted: Settings) -> dict[str, str]:
     before, now = flatten(stored), flatten(wanted)
-    if now["data.max_ending_tokens"] is None:  # it will be fitted to the same stories again
-        del now["data.max_ending_tokens"]
+    if now.get("data.max_ending_tokens") is None:  # it will be fitted to the same stories again
+        now.pop("data.max_ending_tokens", None)
     return {
         key: f"  {key}={json.dumps(before[key])} there, {json.dumps(value)} here"
         for key, value in now.items()
@@ -103,12 +102,12 @@ def _differences(stored: Settings, wanted: Settings) -> dict[str, str]:
     }
 
 
-def _require_resumable(run: Run, settings: Settings) -> None:
-    changed = _differences(run.settings, settings)
-    reached = run.checkpoints.latest("adversarial")
-    done = max(reached.step if reached else 0, run.results.get("adversarial", {}).get("steps", 0))
-    if settings.adversarial.steps >= done:
-        changed.pop("adversarial.steps", None)
+def _require_resumable(run: Run[S, Material], settings: S) -> None:
+    changed, (*_, last) = _differences(run.settings, settings), settings.PHASES
+    reached = run.checkpoints.latest(last)
+    done = max(reached.step if reached else 0, run.results.get(last, {}).get("steps", 0))
+    if getattr(settings, last).steps >= done:
+        changed.pop(f"{last}.steps", None)
     if lines := [line for key, line in changed.items() if not key.startswith(_FREE_TO_CHANGE)]:
         raise StoryrayError(
             "\n".join([f"{run.path} holds a run with other settings:", *lines])
@@ -116,43 +115,28 @@ def _require_resumable(run: Run, settings: Settings) -> None:
         )
 
 
-def _require_reusable(source: Run, settings: Settings) -> None:
-    if "mle" not in source.results:
-        raise StoryrayError(f"{source.path} has not finished maximum likelihood: nothing to reuse.")
+def _require_reusable(source: Run[S, Material], settings: S) -> None:
+    (first, shaping), *_ = settings.PHASES.items()
+    if first not in source.results:
+        raise StoryrayError(f"{source.path} has not finished its {first} phase: nothing to reuse.")
     changed = _differences(source.settings, settings)
-    if lines := [line for key, line in changed.items() if key.startswith(_SHAPE_MLE)]:
+    if lines := [line for key, line in changed.items() if key.startswith(shaping)]:
         raise StoryrayError(
             "\n".join([f"{source.path} was pre-trained with other settings:", *lines])
             + f"\nMatch them, or give {source.path / 'settings.yaml'} as the recipe."
         )
 
 
-def _create(
-    run: Run, settings: Settings, tokenizer: Tokenizer, splits: Splits, source: Run | None
-) -> None:
-    write_atomically(run.path / "tokenizer.json", tokenizer.serialized)
-    for name, held_out in (("validation", splits.validation), ("test", splits.test)):
-        lines = (json.dumps({"sentences": story}) + "\n" for story in held_out.stories)
-        write_atomically(run.path / "data" / f"{name}.jsonl", "".join(lines))
-    test = splits.test.corpus
-    run.networks.save_contexts(test.contexts(test.endings[:256], settings.data.max_context_tokens))
-    if source is None:
-        return
-
-    taken = {"mle": source.networks.generator_file("mle")}
-    changed = _differences(source.settings, settings)
-    if "discriminator" in source.results and not any(
-        key.startswith(_SHAPE_DISCRIMINATOR) for key in changed
-    ):
-        taken["discriminator"] = source.networks.discriminator_file("mle")
+def _take_over(run: Run[S, Material], settings: S, source: Run[S, Material]) -> None:
+    taken = [phase for phase in shared_phases(source.settings, settings) if phase in source.results]
     run.metrics.replace([row for row in source.metrics.rows() if row["phase"] in taken])
-    for phase, file in taken.items():
-        write_atomically(run.path / file.relative_to(source.path), file.read_bytes())
+    for phase in taken:
+        write_atomically(run.model_file(phase), source.model_file(phase).read_bytes())
         run.finish(phase, source.results[phase])
     log.info(f"Reusing {' and '.join(taken)} pre-training from {source.path}.")
 
 
-def _record(data: str | Path, stories: Stories, source: Run | None) -> dict[str, Any]:
+def _record(data: str | Path, stories: Stories, source: Run[S, Material] | None) -> dict[str, Any]:
     return {
         "format": FORMAT,
         "versions": {
@@ -183,19 +167,3 @@ def _commit() -> str | None:
         )
     except FileNotFoundError:
         return None
-
-
-def _describe(splits: Splits, stories: int, vocabulary: int, settings: Settings) -> None:
-    train, limits = splits.train, settings.data
-    capped = " (the first of the data: data.max_stories)" if stories == limits.max_stories else ""
-    log.info(
-        f"{stories} stories{capped}: {len(train)} to train on, {len(splits.validation.stories)} "
-        f"for validation and {len(splits.test.stories)} for test. {vocabulary} tokens."
-    )
-    for part, lengths, name in (
-        ("contexts", train.context_lengths(train.endings), "max_context_tokens"),
-        ("endings", train.lengths(train.endings), "max_ending_tokens"),
-    ):
-        limit = getattr(limits, name)
-        if cut := int((lengths > limit).sum()):
-            log.info(f"{cut} training {part} are cut to {limit} tokens (data.{name}).")

@@ -16,7 +16,7 @@ from storyray.models.inference import Sampler, Scorer
 from storyray.models.policy import Sampling
 from storyray.models.randomness import derive_seed
 from storyray.models.tokens import END, PAD, UNKNOWN, split_sentences
-from storyray.runs.folder import Run
+from storyray.runs.endings import EndingRun
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +50,7 @@ class Credit:
 class Writer:
     """It works in float32, so that machines agree on its endings."""
 
-    def __init__(self, run: Run, stage: str | None) -> None:
+    def __init__(self, run: EndingRun, stage: str | None) -> None:
         networks, self._hardware = run.networks, Hardware.detect(precision="float32")
         chosen, device = networks.choose_stage(stage), self._hardware.device
         self._settings, self._tokenizer = run.settings, run.tokenizer

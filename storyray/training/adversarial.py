@@ -13,12 +13,13 @@ from storyray.models.policy import Policy
 from storyray.models.tokens import PAD
 from storyray.runs.networks import Networks
 from storyray.training.batches import Batch, random_batch
+from storyray.training.course import Stateful
 from storyray.training.crew import Crew, Experience
 from storyray.training.discrimination import Judge
 from storyray.training.feed import Feed, Job, Published
 from storyray.training.learner import Learner
 from storyray.training.likelihood import measure_perplexity
-from storyray.training.phase import Stateful, Workbench
+from storyray.training.phase import Workbench
 
 
 class Adversarial:

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from storyray.config.settings import Settings
+from storyray.config.endings import EndingSettings
 from storyray.data.corpus import Corpus, Indices
 from storyray.errors import StoryrayError
 from storyray.models.randomness import derive_seed, example_keys
@@ -27,7 +27,7 @@ class Batch:
     keys: Tensor  # [B], each example's random stream
 
 
-def story_batch(corpus: Corpus, stories: Indices, keys: Tensor, settings: Settings) -> Batch:
+def story_batch(corpus: Corpus, stories: Indices, keys: Tensor, settings: EndingSettings) -> Batch:
     limits = settings.data
     sentences = corpus.story_starts[stories + 1] - 1
     others = (stories + 1 + keys.numpy() % max(len(corpus) - 1, 1)) % len(corpus)
@@ -40,7 +40,7 @@ def story_batch(corpus: Corpus, stories: Indices, keys: Tensor, settings: Settin
 
 
 def random_batch(
-    corpus: Corpus, size: int, team: Team, settings: Settings, *name: int | str
+    corpus: Corpus, size: int, team: Team, settings: EndingSettings, *name: int | str
 ) -> Batch:
     """This trainer's share of `size` stories, drawn for the update that `name` identifies."""
     rng = np.random.default_rng(derive_seed(settings.seed, *name))
@@ -62,7 +62,9 @@ class LikelihoodBatch:
 class Epochs:
     """Passes over the corpus in batches of like length, so that little of a batch is padding."""
 
-    def __init__(self, corpus: Corpus, vocabulary: int, settings: Settings, team: Team) -> None:
+    def __init__(
+        self, corpus: Corpus, vocabulary: int, settings: EndingSettings, team: Team
+    ) -> None:
         if len(corpus) < team.size:
             raise StoryrayError(
                 "There are fewer stories than trainers. Lower resources.trainers.count."

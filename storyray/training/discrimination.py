@@ -7,12 +7,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from storyray.config.settings import Settings
+from storyray.config.endings import EndingSettings
 from storyray.data.preparation import HeldOut
 from storyray.models.discriminator import Discriminator, DiscriminatorShape, human_probability
 from storyray.models.losses import discriminator_loss
 from storyray.models.policy import Policy
-from storyray.models.randomness import derive_seed, example_keys
+from storyray.models.randomness import example_keys, seeded
 from storyray.models.tokens import split_sentences
 from storyray.runs.networks import Networks
 from storyray.training.batches import Batch, random_batch, story_batch
@@ -25,11 +25,10 @@ from storyray.training.phase import Workbench
 _MEASURED_AT_ONCE = 256
 
 
-def new_discriminator(settings: Settings, policy: Policy) -> Discriminator:
+def new_discriminator(settings: EndingSettings, policy: Policy) -> Discriminator:
     chosen, learned = settings.discriminator, policy.generator.output_layer[0].detach()
     embedding = chosen.embedding or learned.shape[1]
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(derive_seed(settings.seed, "discriminator"))
+    with seeded(settings.seed, "discriminator"):
         network = Discriminator(
             DiscriminatorShape(
                 len(learned), embedding, chosen.hidden, chosen.echoes, chosen.dropout

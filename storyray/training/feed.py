@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from torch import nn
 
-from storyray.config.settings import Settings
+from storyray.config.endings import EndingSettings
 from storyray.models.inference import flatten_weights
 from storyray.training.batches import Batch
 from storyray.training.crew import Crew, Experience, Order, Weights
@@ -47,7 +47,7 @@ class Feed:
         crew: Crew,
         generator: Published,
         discriminator: Published | None,
-        settings: Settings,
+        settings: EndingSettings,
         meter: Meter,
     ) -> None:
         self._jobs = iter(jobs)

@@ -47,18 +47,34 @@ class Learner:
         return float(norm)
 
     def state_dict(self) -> dict[str, Tensor]:
-        state = {f"network.{name}": value for name, value in self.network.state_dict().items()}
-        for index, moments in self._optimizer.state_dict()["state"].items():
-            state |= {f"optimizer.{index}.{name}": value for name, value in moments.items()}
-        return state
+        weights, moments = self.network.state_dict(), moments_of(self._optimizer)
+        return under("network", weights) | under("optimizer", moments)
 
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
         self.network.load_state_dict(within("network", state))
-        moments: dict[int, dict[str, Tensor]] = {}
-        for key, value in within("optimizer", state).items():
-            index, name = key.split(".")
-            moments.setdefault(int(index), {})[name] = value.clone()
-        self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": moments})
+        load_moments(self._optimizer, within("optimizer", state))
+
+
+def moments_of(optimizer: torch.optim.Optimizer) -> dict[str, Tensor]:
+    """An optimiser's state as named tensors, which need no pickle."""
+    return {
+        f"{index}.{name}": value
+        for index, moments in optimizer.state_dict()["state"].items()
+        for name, value in moments.items()
+    }
+
+
+def load_moments(optimizer: torch.optim.Optimizer, state: Mapping[str, Tensor]) -> None:
+    moments: dict[int, dict[str, Tensor]] = {}
+    for key, value in state.items():
+        index, name = key.split(".")
+        moments.setdefault(int(index), {})[name] = value.clone()
+    optimizer.load_state_dict(optimizer.state_dict() | {"state": moments})
+
+
+def under(part: str, state: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """`state` as one part of a flat state."""
+    return {f"{part}.{key}": value for key, value in state.items()}
 
 
 def within(part: str, state: Mapping[str, Tensor]) -> dict[str, Tensor]:

@@ -4,12 +4,12 @@ import math
 
 import torch
 
-from storyray.config.settings import Settings
+from storyray.config.endings import EndingSettings
 from storyray.data.preparation import HeldOut
 from storyray.data.tokenizer import Tokenizer
 from storyray.models.losses import likelihood_loss
 from storyray.models.policy import Policy
-from storyray.models.randomness import derive_seed
+from storyray.models.randomness import seeded
 from storyray.models.seq2seq import Seq2Seq, Seq2SeqShape
 from storyray.models.tokens import START
 from storyray.runs.networks import Networks
@@ -20,10 +20,9 @@ from storyray.training.phase import Workbench
 _MEASURED_AT_ONCE = 64
 
 
-def new_policy(settings: Settings, tokenizer: Tokenizer) -> Policy:
+def new_policy(settings: EndingSettings, tokenizer: Tokenizer) -> Policy:
     shape = Seq2SeqShape(len(tokenizer), **settings.generator.model_dump())
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(derive_seed(settings.seed, "generator"))
+    with seeded(settings.seed, "generator"):
         return Policy(Seq2Seq(shape), tokenizer.banned)
 
 

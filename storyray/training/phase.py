@@ -2,15 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Protocol
 
-from torch import Tensor
-
-from storyray.config.settings import Settings
+from storyray.config.endings import EndingSettings
 from storyray.data.preparation import HeldOut, Splits
 from storyray.models.hardware import Hardware
 from storyray.models.policy import Policy
 from storyray.runs.networks import Networks
+from storyray.training.course import Stateful
 from storyray.training.meter import Meter
 from storyray.training.team import Team
 
@@ -19,17 +18,11 @@ from storyray.training.team import Team
 class Workbench:
     """What every phase works with."""
 
-    settings: Settings
+    settings: EndingSettings
     splits: Splits
     team: Team
     hardware: Hardware
     meter: Meter
-
-
-class Stateful(Protocol):
-    def state_dict(self) -> Mapping[str, Tensor]: ...
-
-    def load_state_dict(self, state: Mapping[str, Tensor], /) -> Any: ...
 
 
 class Phase(Protocol):

@@ -13,4 +13,4 @@ class Progress:
     steps: int
     metrics: Mapping[str, float]
     sample: str | None = None
-    """A validation context's last sentence, and the ending that the generator now gives it."""
+    """A line of the model's work, when it has just been validated."""

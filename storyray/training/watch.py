@@ -15,8 +15,9 @@ from storyray.models.beam import beam_search
 from storyray.models.tokens import UNKNOWN
 from storyray.runs.metrics import TROUBLES
 from storyray.training.adversarial import Adversarial
+from storyray.training.course import Stateful
 from storyray.training.learner import within
-from storyray.training.phase import Phase, Stateful, Workbench
+from storyray.training.phase import Phase, Workbench
 
 log = logging.getLogger(__name__)
 

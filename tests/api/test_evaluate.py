@@ -8,7 +8,7 @@ import pytest
 from storyray import StoryrayError, evaluate, generate
 from storyray.data.sample import sample_stories
 from storyray.evaluation.text import distinct
-from storyray.runs.folder import Run
+from storyray.runs.endings import EndingRun
 from tests.command import storyray
 from tests.evaluation.pretrained import save_model
 from tests.local import TRAINED, train_locally
@@ -22,7 +22,9 @@ QUICK = {"stories": 5, "temperatures": []}
 
 @pytest.fixture(scope="module")
 def run(trained, tmp_path_factory):
-    return Run.open(shutil.copytree(trained.path, tmp_path_factory.mktemp("evaluated") / "run"))
+    return EndingRun.open(
+        shutil.copytree(trained.path, tmp_path_factory.mktemp("evaluated") / "run")
+    )
 
 
 def write_cloze(path, label=lambda answer: answer, swap=False, stories=STORIES):
@@ -144,7 +146,7 @@ def test_seeds_are_pooled_and_set_against_their_control(run, tmp_path):
 
 
 def test_a_run_that_has_only_finished_maximum_likelihood_is_measured(run, tmp_path):
-    partial = Run.open(shutil.copytree(run.path, tmp_path / "run"))
+    partial = EndingRun.open(shutil.copytree(run.path, tmp_path / "run"))
     shutil.rmtree(partial.path / "models" / "adversarial")
     partial.networks.discriminator_file("mle").unlink()
 

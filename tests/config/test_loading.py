@@ -1,6 +1,7 @@
 import pytest
 
 from storyray.config.loading import bundled_recipes, declared, load_settings, to_yaml
+from storyray.config.settings import SYSTEMS
 from storyray.errors import StoryrayError
 
 
@@ -86,5 +87,20 @@ def test_a_bad_recipe_is_refused(tmp_path, content, message):
         load_settings(tmp_path / "mine.yaml")
 
 
-def test_every_setting_has_a_meaning():
-    assert [key for key, field in declared() if not field.description] == []
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("mle.steps=3", "belongs to the endings system"),
+        ("reward.oder=1", "Did you mean 'reward.order'"),
+        ("reward.order=1", "need skipgram.whole_story"),
+        ("system=poems", "no system 'poems'"),
+    ],
+)
+def test_a_narrative_recipe_has_settings_of_its_own(override, message):
+    with pytest.raises(StoryrayError, match=message):
+        load_settings("narrative-paper", [override])
+
+
+@pytest.mark.parametrize("system", SYSTEMS.values())
+def test_every_setting_has_a_meaning(system):
+    assert [key for key, field in declared(system) if not field.description] == []

@@ -4,7 +4,7 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from storyray.config.settings import DataSettings, TokenizerSettings
+from storyray.config.endings import DataSettings, TokenizerSettings
 from storyray.data.corpus import Corpus, encode_contexts
 from storyray.data.preparation import load_stories
 from storyray.data.sample import sample_stories

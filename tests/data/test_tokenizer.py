@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from storyray.config.settings import TokenizerSettings
+from storyray.config.endings import TokenizerSettings
 from storyray.data.sample import sample_stories
 from storyray.data.tokenizer import Tokenizer, words_of
 from storyray.models.tokens import END, START, UNKNOWN

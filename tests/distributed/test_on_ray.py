@@ -17,7 +17,7 @@ from storyray.distributed.placement import Plan, Share
 from storyray.distributed.session import connect
 from storyray.models.inference import flatten_weights
 from storyray.models.randomness import example_keys
-from storyray.runs.folder import Run
+from storyray.runs.endings import EndingRun
 from storyray.training.crew import LocalCrew, Order
 from tests import toy
 from tests.command import storyray
@@ -152,7 +152,7 @@ def test_inside_a_job_it_joins_the_cluster_and_refuses_what_that_can_never_have(
     assert not list(tmp_path.glob("logs/session_*")), "it should not have started a Ray of its own"
 
     storyray(*arguments, "--address", cluster, env=job)
-    assert Run.open(tmp_path).unfinished_phases() == []
+    assert EndingRun.open(tmp_path).unfinished_phases() == []
     assert not list(tmp_path.glob("logs/session_*"))
 
 

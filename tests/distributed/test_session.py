@@ -15,7 +15,7 @@ import pytest
 import torch
 
 from storyray.distributed.placement import ROLES
-from storyray.runs.folder import Run
+from storyray.runs.endings import EndingRun
 from tests.command import STORYRAY, storyray
 from tests.local import ON_CPU, TINY, column, train_locally, weights
 
@@ -86,7 +86,7 @@ def watched(tmp_path_factory):
         with contextlib.suppress(BlockingIOError):
             requests.append(proxy.accept()[0].recv(200))
     return SimpleNamespace(
-        run=Run.open(out),
+        run=EndingRun.open(out),
         home=home,
         family=family,
         addresses=addresses,
@@ -140,7 +140,7 @@ def test_a_run_that_is_interrupted_and_then_killed_ends_with_the_unbroken_weight
     overrides = ("adversarial.steps=20", "logging.checkpoint_seconds=0", *threads)
     command, run = (
         (*train(tmp_path / "a", *overrides), "--from", str(tiny.path)),
-        Run.at(tmp_path / "a"),
+        EndingRun.at(tmp_path / "a"),
     )
 
     def stop_soon(how):

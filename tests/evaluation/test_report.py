@@ -4,9 +4,9 @@ import shutil
 import pytest
 
 from storyray import StoryrayError, evaluate, report
-from storyray.api import evaluate as api
-from storyray.runs.folder import Run
-from tests.local import TRAINED, train_locally
+from storyray.evaluation import exam
+from storyray.runs.endings import EndingRun
+from tests.local import SHORT_TALE, TRAINED, narrate_locally, train_locally
 
 HOSTILE = "<script>document.title = 'ran'</script> & <img src=x> {{ 1 + 1 }}"
 
@@ -14,7 +14,7 @@ HOSTILE = "<script>document.title = 'ran'</script> & <img src=x> {{ 1 + 1 }}"
 @pytest.fixture(scope="module")
 def runs(trained, tmp_path_factory):
     folder = tmp_path_factory.mktemp("report")
-    run = Run.open(shutil.copytree(trained.path, folder / "a <b> $x^$"))
+    run = EndingRun.open(shutil.copytree(trained.path, folder / "a <b> $x^$"))
     stories = run.held_out("test")
     stories[0][0] = HOSTILE
     lines = (json.dumps({"sentences": story}) + "\n" for story in stories)
@@ -66,6 +66,30 @@ def test_in_a_browser_the_page_has_every_part_and_stories_stay_text(runs, browse
     assert each("html", "e.scrollWidth <= e.clientWidth") == [True]
 
 
+def test_a_narrative_page_maps_events_and_traces_each_to_its_story(tmp_path, runs, browser):
+    stories = [[f"{HOSTILE} {n % 3}", f"It was day {n}.", "The end."] for n in range(12)]
+    lines = (json.dumps({"sentences": story, "topic": "_<i>$x^$"}) + "\n" for story in stories)
+    (tmp_path / "own.jsonl").write_text("".join(lines))
+    run = narrate_locally(tmp_path / "run", *SHORT_TALE, data=tmp_path / "own.jsonl")
+
+    browser.get(report(run.path, stories=20).as_uri())
+
+    labelled = browser.execute_script(
+        "return [...document.querySelectorAll('.story li')].map("
+        "e => [e.firstChild.data.trim(), e.lastChild.textContent])"
+    )
+    assert labelled[0][0].startswith(HOSTILE)
+    for event, label in labelled:
+        topic, number = label.split()
+        assert (topic, event in stories[int(number) - 1]) == ("_<i>$x^$", True)
+    assert (
+        browser.execute_script("return [...document.images].map(e => e.naturalWidth > 0)")
+        == [True] * 2
+    )
+    assert (browser.find_elements("tag name", "script"), browser.get_log("browser")) == ([], [])
+    assert "of these 2 set-ups" in report(run.path, runs[0].path).read_text("utf-8")
+
+
 def test_several_set_ups_each_get_a_verdict_and_their_troubles(runs, tmp_path):
     page = report(*(run.path for run in runs), out=tmp_path / "both.html").read_text("utf-8")
 
@@ -75,11 +99,11 @@ def test_several_set_ups_each_get_a_verdict_and_their_troubles(runs, tmp_path):
 
 
 def test_the_last_evaluation_is_shown_until_the_models_change(runs, tmp_path, monkeypatch):
-    run = Run.open(shutil.copytree(runs[0].path, tmp_path / "run"))
+    run = EndingRun.open(shutil.copytree(runs[0].path, tmp_path / "run"))
     evaluate(run.path, stories=7, temperatures=[])
-    measure, measured = api.evaluate_runs, []
+    measure, measured = exam.evaluate_runs, []
     monkeypatch.setattr(
-        api, "evaluate_runs", lambda runs, how: measured.append(len(runs)) or measure(runs, how)
+        exam, "evaluate_runs", lambda runs, how: measured.append(len(runs)) or measure(runs, how)
     )
 
     assert "On 7 test stories. Lines" in report(run.path).read_text("utf-8")

@@ -4,7 +4,7 @@ import pytest
 
 from storyray.config.loading import load_settings
 from storyray.errors import StoryrayError
-from storyray.runs.folder import Run
+from storyray.runs.endings import EndingRun
 from storyray.runs.starting import claim
 from tests.local import TINY, train_locally
 
@@ -47,17 +47,17 @@ def test_other_stories_are_refused_for_resuming_and_for_reuse(tiny, tmp_path):
     with pytest.raises(StoryrayError, match="other stories: 200 from sample, against 9"):
         start(tiny, data=other)
     with pytest.raises(StoryrayError, match="other stories"):
-        start(Run.at(tmp_path / "new"), data=other, source=tiny)
+        start(EndingRun.at(tmp_path / "new"), data=other, source=tiny)
     assert not (tmp_path / "new").exists()
 
 
 def test_pretraining_with_other_settings_is_not_reused(tiny, tmp_path):
     with pytest.raises(StoryrayError, match=r"generator\.hidden=16 there, 20 here"):
-        start(Run.at(tmp_path), "generator.hidden=20", source=tiny)
+        start(EndingRun.at(tmp_path), "generator.hidden=20", source=tiny)
 
 
 def test_resources_may_change_between_resumes(tmp_path):
-    run = Run.at(tmp_path)
+    run = EndingRun.at(tmp_path)
     start(run, "data.max_ending_tokens=null")
 
     assert len(start(run, "data.max_ending_tokens=null", "resources.samplers.count=3")) == 3
@@ -76,12 +76,12 @@ def test_a_folder_that_is_not_a_run_is_left_alone(tmp_path):
     (tmp_path / "settings.yaml").write_text("mine")
 
     with pytest.raises(StoryrayError, match="not a run and is not empty"):
-        start(Run.at(tmp_path))
-    assert contents(Run.at(tmp_path)) == {tmp_path / "settings.yaml": b"mine"}
+        start(EndingRun.at(tmp_path))
+    assert contents(EndingRun.at(tmp_path)) == {tmp_path / "settings.yaml": b"mine"}
 
 
 def test_a_run_in_use_is_refused(tmp_path):
-    run = Run.at(tmp_path)
+    run = EndingRun.at(tmp_path)
     with (
         claim(run, load_settings("smoke", TINY), "sample", None),
         pytest.raises(StoryrayError, match="Another process"),
@@ -92,7 +92,7 @@ def test_a_run_in_use_is_refused(tmp_path):
 def test_a_newer_format_is_refused(tmp_path):
     (tmp_path / "run.json").write_text(json.dumps({"format": 2}))
     with pytest.raises(StoryrayError, match="Upgrade storyray"):
-        Run.open(tmp_path)
+        EndingRun.open(tmp_path)
 
 
 def test_a_password_in_the_datas_uri_is_not_saved(tmp_path):
@@ -102,6 +102,6 @@ def test_a_password_in_the_datas_uri_is_not_saved(tmp_path):
     with fsspec.open(uri, "w") as file:
         file.write("".join(f"Story {n} began. It ended.\n" for n in range(9)))
 
-    start(run := Run.at(tmp_path), data=uri)
+    start(run := EndingRun.at(tmp_path), data=uri)
 
     assert run.record["data"]["source"] == "memory://host/stories.txt"

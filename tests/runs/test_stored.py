@@ -7,9 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from storyray import evaluate, generate
-from storyray.runs.folder import Run
-from tests.local import column, train_locally
+from storyray import evaluate, generate, narrate
+from storyray.runs.endings import EndingRun
+from storyray.runs.narrative import NarrativeRun
+from tests.local import column, narrate_locally, train_locally
 
 STORED = sorted(Path(__file__).parent.glob("format-*"))
 
@@ -28,7 +29,7 @@ def test_a_stored_run_still_writes_its_endings(stored):
 
 @pytest.mark.parametrize("stored", STORED, ids=lambda path: path.name)
 def test_a_stored_run_still_resumes(stored, tmp_path):
-    run = Run.open(shutil.copytree(stored / "run", tmp_path / "run"))
+    run = EndingRun.open(shutil.copytree(stored / "run", tmp_path / "run"))
     rewards, more = column(run, "adversarial", "reward"), run.settings.adversarial.steps + 1
 
     train_locally(run.path, f"adversarial.steps={more}", recipe=stored / "run" / "settings.yaml")
@@ -39,8 +40,22 @@ def test_a_stored_run_still_resumes(stored, tmp_path):
 
 @pytest.mark.parametrize("stored", STORED, ids=lambda path: path.name)
 def test_a_stored_run_is_still_evaluated(stored, tmp_path):
-    run = Run.open(shutil.copytree(stored / "run", tmp_path / "run"))
+    run = EndingRun.open(shutil.copytree(stored / "run", tmp_path / "run"))
 
     figures = evaluate(run.path)
 
     assert figures["mle"]["perplexity"] == pytest.approx(run.results["mle"]["perplexity"], rel=1e-4)
+
+
+@pytest.mark.parametrize("stored", STORED, ids=lambda path: path.name)
+def test_a_stored_narrative_run_still_tells_resumes_and_is_evaluated(stored, tmp_path):
+    run = NarrativeRun.open(shutil.copytree(stored / "narrative", tmp_path / "run"))
+    returns, more = column(run, "ddpg", "return"), run.settings.ddpg.steps + 1
+
+    for method, expected in json.loads((stored / "narrated.json").read_text()).items():
+        assert narrate(run.path, 2, method=method, start="A new day began.") == expected
+    assert evaluate(run.path, stories=20)["people"]["source"] == 1
+
+    narrate_locally(run.path, f"ddpg.steps={more}", recipe=stored / "narrative" / "settings.yaml")
+    assert column(run, "ddpg", "return")[:-1] == returns
+    assert run.checkpoints.latest("ddpg").tensors["student.rounds"] == more

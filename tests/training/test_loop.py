@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from storyray.errors import StoryrayError
-from storyray.runs.folder import Run
+from storyray.runs.endings import EndingRun
 from storyray.training import likelihood
 from tests.local import TINY, column, train_locally, weights
 
@@ -25,7 +25,7 @@ def interrupt(out, phase, step, *overrides):
 
     with pytest.raises(Interrupted):
         train_locally(out, *TINY, EVERY_STEP, *overrides, report=report)
-    return Run.open(out)
+    return EndingRun.open(out)
 
 
 @pytest.mark.parametrize(

@@ -3,59 +3,81 @@
 import re
 import unicodedata
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from storyray.data.delimited import find_header, read_rows
+from storyray.data.story import printable
 from storyray.errors import StoryrayError
-from storyray.evaluation.study.key import TIES, Key
 
 _READ = (".csv", ".tsv", ".txt", ".xlsx")
 _UNREAD = (".xls", ".xlsm", ".ods", ".numbers")
-_ANSWERS = ("score", "choice")
 
 Row = tuple[str, list[str]]  # where it is, and its cells
+Columns = Mapping[str, Callable[[str, str], str]]
+"""For each column of answers, what makes a standard answer of a cell and where it is."""
 
 
-def read_answers(key: Key, places: Sequence[Path]) -> dict[str, str]:
-    """Each answered item's score or choice, from files and from folders of them."""
-    answers: dict[str, tuple[str, str]] = {}
-    for origin, item, text in (row for place in places for row in _answered(place)):
-        if item not in key.scale and item not in key.pairs:
+def read_answers(
+    items: Mapping[str, Columns], places: Sequence[Path]
+) -> dict[tuple[str, str], str]:
+    """The answer for each item and column that has one, from files and from folders of them."""
+    answers: dict[tuple[str, str], tuple[str, str]] = {}
+    asked = list(dict.fromkeys(column for columns in items.values() for column in columns))
+    for origin, item, column, text in (row for at in places for row in _answered(at, asked)):
+        if item not in items:
             raise StoryrayError(
                 f"{origin}: this study has no item {item[:40]!r}. "
                 "Is the row a total, was the item changed, or is the sheet from another study?"
             )
-        answer = _score(text, origin) if item in key.scale else _choice(text, origin)
-        first, where = answers.setdefault(item, (answer, origin))
+        # Sheets that were joined have one header over both kinds of item.
+        column = column if column in items[item] else next(iter(items[item]))
+        answer = items[item][column](text, origin)
+        first, where = answers.setdefault((item, column), (answer, origin))
         if first != answer:
             raise StoryrayError(
                 f"{origin}: item {item} is answered {answer!r}, and {first!r} in {where}. "
                 "Each rater needs their own sheets, and only one version of each."
             )
-    return {item: answer for item, (answer, _) in answers.items()}
+    return {asked: answer for asked, (answer, _) in answers.items()}
 
 
-def _score(text: str, origin: str) -> str:
-    if not (match := re.fullmatch(r"\+?([0-3])([.,]0*)?", text)):
-        raise StoryrayError(f"{origin}: the score is {text[:40]!r}, not 0, 1, 2 or 3.")
-    return match[1]
-
-
-def _choice(text: str, origin: str) -> str:
-    choices = {_name(choice): choice for choice in ("a", "b", *TIES)}
-    if (choice := choices.get(_name(text).removeprefix("ending"))) is None:
+def whole_number(name: str, least: int, most: int, text: str, origin: str) -> str:
+    match = re.fullmatch(r"\+?(\d{1,6})([.,]0*)?", text)
+    if not match or not least <= int(match[1]) <= most:
         raise StoryrayError(
-            f"{origin}: the choice is {text[:40]!r}, not A, B, {' or '.join(TIES)}."
+            f"{origin}: the {name} is {text[:40]!r}, not a whole number from {least} to {most}."
         )
+    return str(int(match[1]))
+
+
+def one_of(choices: Sequence[str], text: str, origin: str) -> str:
+    named = {_name(choice): choice.lower() for choice in choices}
+    if (choice := named.get(_name(text).removeprefix("ending"))) is None:
+        listed = f"{', '.join(choices[:-1])} or {choices[-1]}"
+        raise StoryrayError(f"{origin}: the choice is {text[:40]!r}, not {listed}.")
     return choice
 
 
-def _answered(place: Path) -> Iterator[tuple[str, str, str]]:
+def word(text: str, origin: str) -> str:
+    if "\ufffd" in text:
+        raise StoryrayError(f"{origin}: the word is not UTF-8 text. Save as CSV UTF-8 or as .xlsx.")
+    return printable(text).casefold().strip(".,;:!\"'")[:40]
+
+
+def _answered(place: Path, asked: Sequence[str]) -> Iterator[tuple[str, str, str, str]]:
+    def is_known(column: str) -> bool:
+        return _name(column) in ("item", *asked)
+
     for file in _files(place):
         try:
-            for table in _workbook(file) if file.suffix.lower() == ".xlsx" else [_delimited(file)]:
-                yield from _answers_in(table)
+            read = _workbook if file.suffix.lower() == ".xlsx" else _delimited
+            if not (tables := read(file, is_known)):
+                raise StoryrayError(
+                    f"{file}: no header with the columns item, and {' or '.join(asked)}."
+                )
+            for table in tables:
+                yield from _answers_in(table, asked)
         except OSError as error:
             raise StoryrayError(f"{file}: cannot be read ({error.strerror}).") from None
 
@@ -75,13 +97,15 @@ def _files(place: Path) -> list[Path]:
     return files
 
 
-def _answers_in(table: Sequence[Row]) -> Iterator[tuple[str, str, str]]:
+def _answers_in(table: Sequence[Row], asked: Sequence[str]) -> Iterator[tuple[str, str, str, str]]:
     """`table` starts with its header."""
     (where, header), *rows = table
     names = [_name(cell) for cell in header]
-    answers = [place for place, name in enumerate(names) if name in _ANSWERS]
-    if names.count("item") != 1 or not answers or len(answers) > len(set(names) & set(_ANSWERS)):
-        raise StoryrayError(f"{where}: a sheet needs one column item, and one score or choice.")
+    answers = [place for place, name in enumerate(names) if name in asked]
+    if names.count("item") != 1 or not answers or len(answers) > len(set(names) & set(asked)):
+        raise StoryrayError(
+            f"{where}: a sheet needs one column item, and one {' or '.join(asked)}."
+        )
     for origin, row in rows:
         cells = [unicodedata.normalize("NFKC", cell).strip().lstrip("'\ufeff") for cell in row]
         cells += [""] * len(header)
@@ -89,21 +113,19 @@ def _answers_in(table: Sequence[Row]) -> Iterator[tuple[str, str, str]]:
             raise StoryrayError(f"{origin}: the row has more cells than the header has columns.")
         item = cells[names.index("item")].upper()
         if _name(item) != "item":  # joined files repeat their header
-            yield from ((origin, item, cells[place]) for place in answers if cells[place])
+            yield from ((origin, item, names[at], cells[at]) for at in answers if cells[at])
 
 
-def _delimited(file: Path) -> list[Row]:
-    # Items and answers are ASCII, so it does not matter what a code page did to the stories.
+def _delimited(file: Path, is_known: Callable[[str], bool]) -> list[list[Row]]:
+    # It does not matter what a code page did to the stories. `word` looks after the rest.
     with file.open(encoding="utf-8-sig", errors="replace") as text:
-        if (header := find_header(text, str(file), _is_known)) is None:
-            raise StoryrayError(f"{file}: no header with the columns item, and score or choice.")
-        return [
-            (f"{file}, line {header.line}", header.columns),
-            *read_rows(text, str(file), header),
-        ]
+        if (header := find_header(text, str(file), is_known)) is None:
+            return []
+        first = (f"{file}, line {header.line}", header.columns)
+        return [[first, *read_rows(text, str(file), header)]]
 
 
-def _workbook(file: Path) -> list[list[Row]]:
+def _workbook(file: Path, is_known: Callable[[str], bool]) -> list[list[Row]]:
     import openpyxl
 
     try:
@@ -116,16 +138,10 @@ def _workbook(file: Path) -> list[list[Row]]:
             (f"{file}, {sheet.title} row {number}", ["" if c is None else str(c) for c in row])
             for number, row in enumerate(sheet.iter_rows(values_only=True), start=1)
         ]
-        known = [sum(map(_is_known, cells)) for _, cells in rows]
+        known = [sum(map(is_known, cells)) for _, cells in rows]
         if any(known):
             tables.append(rows[known.index(max(known)) :])
-    if not tables:
-        raise StoryrayError(f"{file}: no header with the columns item, and score or choice.")
     return tables
-
-
-def _is_known(column: str) -> bool:
-    return _name(column) in ("item", *_ANSWERS)
 
 
 def _name(text: str) -> str:

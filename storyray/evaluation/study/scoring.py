@@ -28,11 +28,11 @@ def fleiss_kappa(counts: ArrayLike) -> float | None:
     return None if chance == 1 else float((observed - chance) / (1 - chance))
 
 
-def score_answers(key: Key, answers: Mapping[str, str]) -> dict[str, Any]:
+def score_answers(key: Key, answers: Mapping[tuple[str, str], str]) -> dict[str, Any]:
     """A rater's scores of a story count once both models' endings have one."""
     given: dict[tuple[int, int], dict[str, int]] = defaultdict(dict)
     outcomes = {}
-    for name, answer in answers.items():
+    for (name, _), answer in answers.items():
         if item := key.scale.get(name):
             given[item.story, item.rater] |= dict.fromkeys(item.stages, int(answer))
         else:

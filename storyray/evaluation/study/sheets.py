@@ -6,7 +6,7 @@ import random
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from storyray.evaluation.study.key import Item, Key
+from storyray.evaluation.study.key import Item, Key, save_key
 from storyray.models.randomness import derive_seed
 from storyray.runs.files import write_atomically
 from storyray.runs.networks import STAGES, Stage
@@ -39,9 +39,8 @@ def write_study(
     raters: int,
     seed: int,
 ) -> None:
-    # The mark of this study, so that another's sheets are refused and not scored by the wrong key.
-    study = derive_seed(seed, raters, *contexts, *(text for s in STAGES for text in endings[s]))
-    rng, mark, key = random.Random(study), f"K{study % 16**4:04X}", Key(raters, {}, {})
+    texts = (text for stage in STAGES for text in endings[stage])
+    (rng, mark), key = shuffler(seed, raters, *contexts, *texts), Key(raters, {}, {})
     for rater in range(1, raters + 1):
         singles, pairs = list[Item](), list[Item]()
         for story in rng.sample(range(len(contexts)), len(contexts)):
@@ -59,9 +58,15 @@ def write_study(
                 named[name := f"{mark}-R{rater}-{kind[0].upper()}{number:03d}"] = item
                 shown = [endings[stage][item.story] for stage in item.stages[: len(header) - 1]]
                 rows.append([name, *map(_as_text, [contexts[item.story], *shown]), ""])
-            _write_csv(folder / "sheets" / f"rater-{rater}-{kind}.csv", rows)
+            write_csv(folder / "sheets" / f"rater-{rater}-{kind}.csv", rows)
     write_atomically(folder / "sheets" / "instructions.txt", _INSTRUCTIONS)
-    key.save(folder)
+    save_key(folder, key)
+
+
+def shuffler(*contents: int | str) -> tuple[random.Random, str]:
+    """With the study's mark, so that another's sheets are refused and not scored by this key."""
+    study = derive_seed(*contents)
+    return random.Random(study), f"K{study % 16**4:04X}"
 
 
 def _as_text(cell: str) -> str:
@@ -69,7 +74,7 @@ def _as_text(cell: str) -> str:
     return f"'{cell}" if cell.startswith(tuple("=+-@＝＋－＠")) else cell
 
 
-def _write_csv(path: Path, rows: Sequence[Sequence[str]]) -> None:
+def write_csv(path: Path, rows: Sequence[Sequence[str]]) -> None:
     text = io.StringIO()
     # Every cell is quoted, or a spreadsheet that splits at semicolons could find a formula in one.
     csv.writer(text, quoting=csv.QUOTE_ALL).writerows(rows)

@@ -1,0 +1,53 @@
+"""`storyray narrate`. It starts no Ray and unpickles nothing."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from storyray.api.generate import sentences_of
+from storyray.errors import StoryrayError
+from storyray.runs.endings import EndingRun
+from storyray.runs.narrative import NarrativeRun
+from storyray.runs.narrator import Narrator, take_turns
+from storyray.runs.writer import Writer
+
+_MOST_STORIES = 100_000
+
+
+def narrate(
+    run: str | Path,
+    count: int = 1,
+    *,
+    seed: int = 0,
+    method: str = "agent",
+    start: str | Sequence[str] | None = None,
+    topic: str | None = None,
+    partner: str | Path | None = None,
+    turn: int = 2,
+    ending: str | Path | None = None,
+) -> list[list[str]]:
+    """Tells `count` stories, each a list of events.
+
+    Each begins with `start`, which may be any text. With a `topic`, the run tells in that topic's
+    events alone. A `partner` is a second narrative run, and the two tell `turn` events each in
+    turn. `ending` is a run of the ending generator, which then writes each story's last sentence.
+    """
+    if not 1 <= count <= _MOST_STORIES or turn < 1:
+        raise StoryrayError(f"Ask for 1 to {_MOST_STORIES} stories, and turns of 1 event or more.")
+    first, opening = NarrativeRun.open(run), [] if start is None else sentences_of(start, "--start")
+    writer = None if ending is None else Writer(EndingRun.open(ending), None)
+    if partner is None:
+        stories = Narrator(first, topic, opening).tell(method, count, seed, opening)
+    elif method == "random":
+        raise StoryrayError("Random events take no turns. Leave out --with, or choose a method.")
+    else:
+        second = NarrativeRun.open(partner)
+        narrators = (
+            Narrator(first, topic, [*opening, *second.anthology.training_events]),
+            Narrator(second, None, [*opening, *first.anthology.training_events]),
+        )
+        tellers = [(narrator, narrator.chooser(method)) for narrator in narrators]
+        stories = take_turns(tellers, count, seed, opening, turn)
+    if writer is None:
+        return stories
+    contexts = [story[: max(len(story) - 1, len(opening), 1)] for story in stories]
+    return [[*told, last] for told, last in zip(contexts, writer.write(contexts), strict=True)]

@@ -1,0 +1,214 @@
+"""The settings of the ending generator."""
+
+from typing import ClassVar, Literal, Self
+
+from pydantic import Field, model_validator
+
+from storyray.config.section import LoggingSettings, Section
+
+
+class DataSettings(Section):
+    max_stories: int | None = Field(None, ge=3)
+    """Use only this many stories from the start of the data."""
+    held_out: int = Field(1000, ge=1)
+    """Stories in each of the validation and test sets, and never more than 5% of the data."""
+    max_context_tokens: int = Field(256, ge=2, le=4096)
+    """A longer context keeps its last tokens."""
+    max_ending_tokens: int | None = Field(None, ge=2, le=256)
+    """The longest ending, with its end token. By default, what 99.9% of human endings fit."""
+
+    @property
+    def ending_length(self) -> int:
+        """T. A run's settings always have it, since it is fitted when the run is made."""
+        assert self.max_ending_tokens is not None
+        return self.max_ending_tokens
+
+
+class TokenizerSettings(Section):
+    kind: Literal["subwords", "words"] = "subwords"
+    """Cased byte-level BPE, which spells anything, or the paper's lower-cased words."""
+    size: int = Field(10240, ge=300, le=32768)
+    """The largest vocabulary. A small corpus gives a smaller one."""
+
+
+class GeneratorSettings(Section):
+    embedding: int = Field(256, ge=1, le=4096)
+    """Width of the embedding, which is also the output layer."""
+    hidden: int = Field(256, ge=1, le=4096)
+    """Width of the encoder and the decoder."""
+    shared: bool = True
+    """Read and write with one LSTM. The paper has an encoder and a decoder apart."""
+    attention: bool = True
+    """Let the decoder attend to the context."""
+    copying: bool = True
+    """Let the decoder copy tokens, such as an unseen name, from the context."""
+    dropout: float = Field(0.1, ge=0, lt=1)
+    """Applied whenever the generator learns from human text."""
+
+
+class MleSettings(Section):
+    steps: int = Field(6000, ge=1)
+    """Updates of maximum likelihood."""
+    max_epochs: float = Field(20, gt=0)
+    """Stop sooner than `steps` after this many passes, so that a small corpus is not memorised."""
+    batch_size: int = Field(32, ge=1)
+    """Stories in an update, over all trainers."""
+    learning_rate: float = Field(3e-3, gt=0)
+    """The peak. It rises over the first 3% of the steps and falls to zero over the last half."""
+    weight_decay: float = Field(0.05, ge=0)
+    """AdamW's decoupled decay."""
+    every_sentence: bool = True
+    """Learn every sentence from those before it, not only the last. Needs `generator.shared`."""
+    without_context: float = Field(0.15, ge=0, lt=1)
+    """The share of endings learned with no context, which teaches p(ending) as well."""
+    sampled_tokens: int | None = Field(1024, ge=1)
+    """Tokens, beside a batch's own, that stand for the vocabulary in the softmax. null is all."""
+
+
+class DiscriminatorSettings(Section):
+    embedding: int | None = Field(None, ge=1, le=4096)
+    """Width of a fresh embedding. By default it starts as a copy of the generator's."""
+    hidden: int = Field(128, ge=1, le=4096)
+    """Width of the word and sentence levels."""
+    echoes: bool = True
+    """Mark the tokens of an ending that its context has, and those that it repeats."""
+    dropout: float = Field(0.1, ge=0, lt=1)
+    """Applied to the embedding."""
+    mismatched: float = Field(0.3, ge=0, lt=1)
+    """The share of the negatives' weight that goes to human endings of other stories."""
+    steps: int = Field(1000, ge=1)
+    """Updates of pre-training."""
+    batch_size: int = Field(64, ge=1)
+    """Contexts in an update, over all trainers, here and in the adversarial phase."""
+    learning_rate: float = Field(2e-3, gt=0)
+    """The peak of pre-training, on the same schedule as maximum likelihood."""
+
+
+class AdversarialSettings(Section):
+    steps: int = Field(300, ge=1)
+    """Rounds of `d_steps` and then `g_steps`."""
+    d_steps: int = Field(1, ge=0)
+    """Discriminator updates in a round. With 0 it stays as pre-trained."""
+    g_steps: int = Field(1, ge=1)
+    """Generator updates in a round."""
+    rollouts: int = Field(8, ge=1, le=4096)
+    """M: Monte Carlo completions behind each token's reward."""
+    batch_size: int = Field(32, ge=1)
+    """Endings in a generator update, over all trainers."""
+    learning_rate: float = Field(1e-4, gt=0)
+    """The generator's."""
+    discriminator_learning_rate: float = Field(3e-4, gt=0)
+    """The discriminator's."""
+    temperature: float = Field(1.0, ge=0.1, le=10)
+    """Of the policy that is sampled, completed and trained."""
+    baseline: Literal["prefix", "running_mean"] = "prefix"
+    """What a token's reward is compared with: the previous token's, or its position's mean."""
+    reward_scale: float = Field(1.0, ge=0)
+    """The reward's weight against `teacher_forcing` and `kl`."""
+    teacher_forcing: float = Field(0.0, ge=0)
+    """The weight of maximum likelihood on the batch's human endings."""
+    kl: float = Field(0.0, ge=0)
+    """The weight of the KL divergence from the maximum-likelihood generator."""
+    shuffle_rewards: bool = False
+    """The control: deal the advantages out at random among a trainer's tokens."""
+    max_lag: int = Field(0, ge=0, le=16)
+    """Generator updates by which a batch may be out of date. 0 is synchronous and repeatable."""
+    max_importance: float = Field(2.0, ge=1)
+    """Where a token's importance weight is cut off."""
+    check_every: int = Field(50, ge=1)
+    """Steps between checks of perplexity, diversity and the discriminator on validation stories."""
+    max_drift: float = Field(1.5, gt=1)
+    """A model fails its check when its perplexity is this many times the MLE model's."""
+    keep: Literal["best", "last"] = "best"
+    """Save the best model that passed its check, or the last whatever became of it."""
+
+    @model_validator(mode="after")
+    def _scale_has_a_counterweight(self) -> Self:
+        if self.reward_scale != 1 and self.teacher_forcing == 0 and self.kl == 0:
+            raise ValueError(
+                "reward_scale weighs the reward against teacher_forcing and kl, and both are 0, "
+                "so Adam would cancel it. Raise one of them, or leave reward_scale at 1"
+            )
+        return self
+
+
+class DecodingSettings(Section):
+    beams: int = Field(1, ge=1, le=256)
+    """Beams of `generate` when it does not sample. 1 is greedy."""
+    length_penalty: float = Field(1.0, ge=0)
+    """Beams are ranked by log-probability over length to this power."""
+    guidance: float = Field(0.0, ge=0, le=10)
+    """How far search favours the tokens that the context makes likelier."""
+    no_repeat: int | None = Field(None, ge=2, le=256)
+    """Search never writes the same run of this many tokens twice in an ending."""
+
+
+class RoleSettings(Section):
+    count: int = Field(1, ge=1)
+    """Processes in this role."""
+    cpus: float | None = Field(None, ge=0)
+    """Ray CPUs for each. By default fitted to the cluster."""
+    gpus: float | None = Field(None, ge=0, le=1)
+    """The share of a GPU for each. By default fitted to the cluster; 0 keeps it on the CPU."""
+    threads: int | None = Field(None, ge=1)
+    """Torch threads for each. By default fitted to its CPUs."""
+
+    @model_validator(mode="after")
+    def _cpus_are_whole_above_one(self) -> Self:
+        if self.cpus is not None and self.cpus > 1 and not self.cpus.is_integer():
+            raise ValueError("Ray takes a fraction of a CPU only below 1; make cpus whole")
+        return self
+
+
+class ResourceSettings(Section):
+    trainers: RoleSettings = RoleSettings()
+    samplers: RoleSettings = RoleSettings()
+    scorers: RoleSettings = RoleSettings()
+    wait_seconds: float = Field(900, gt=0)
+    """How long to wait for resources that are busy or still being started."""
+    max_failures: int = Field(3, ge=0)
+    """Times that training restarts from its checkpoint after a trainer dies."""
+
+
+class EndingSettings(Section):
+    PHASES: ClassVar = {
+        "mle": ("data.", "tokenizer.", "generator.", "mle."),
+        "discriminator": ("discriminator.", "adversarial.temperature"),
+        "adversarial": ("adversarial.",),
+    }
+    """In order, each with the settings that shape it and no earlier one."""
+
+    system: Literal["endings"] = "endings"
+    """What the recipe trains."""
+    seed: int = Field(0, ge=0)
+    """Behind every random choice but the held-out split, which depends on the text alone."""
+    precision: Literal["auto", "bfloat16", "float32"] = "auto"
+    """`auto` is bfloat16 where the hardware is fast at it. Saved weights are always float32."""
+    data: DataSettings = DataSettings()
+    tokenizer: TokenizerSettings = TokenizerSettings()
+    generator: GeneratorSettings = GeneratorSettings()
+    mle: MleSettings = MleSettings()
+    discriminator: DiscriminatorSettings = DiscriminatorSettings()
+    adversarial: AdversarialSettings = AdversarialSettings()
+    decoding: DecodingSettings = DecodingSettings()
+    resources: ResourceSettings = ResourceSettings()
+    logging: LoggingSettings = LoggingSettings()
+
+    @model_validator(mode="after")
+    def _parts_agree(self) -> Self:
+        if self.mle.every_sentence and not self.generator.shared:
+            raise ValueError("mle.every_sentence needs generator.shared. Set both or neither")
+        if self.decoding.guidance and not self.mle.without_context:
+            raise ValueError(
+                "decoding.guidance needs p(ending), which mle.without_context=0 never teaches. "
+                "Raise that, or set decoding.guidance=0"
+            )
+        return self
+
+    @model_validator(mode="after")
+    def _every_trainer_has_work(self) -> Self:
+        trainers = self.resources.trainers.count
+        for name in ("mle", "discriminator", "adversarial"):
+            if getattr(self, name).batch_size < trainers:
+                raise ValueError(f"{name}.batch_size must be at least the {trainers} trainers")
+        return self

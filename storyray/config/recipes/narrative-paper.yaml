@@ -1,0 +1,6 @@
+# Chourdakis and Reiss (2017), section 3, and nothing more. It needs the `parser` extra.
+# docs/narrative.md lists what the paper leaves open.
+system: narrative
+skipgram: {features: dependencies, whole_story: false, dropout: 0}
+story: {state: events, expected: likeliest, max_events: 16, max_similarity: 0.999, temperature: 0.05}
+reward: {expected: 1, aim: 0, unexpected: 0.1, order: 0, theme: 0, repeat: 0, ending: 1}

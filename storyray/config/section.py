@@ -1,0 +1,31 @@
+"""How settings are declared, and those that both systems have."""
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator
+
+
+class Section(BaseModel):
+    """Each setting is declared once, with its type, bounds and meaning."""
+
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, allow_inf_nan=False, use_attribute_docstrings=True
+    )
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _truth_is_no_number(cls, value: object, info: ValidationInfo) -> object:
+        # YAML reads on, off, yes and no as truth values, and pydantic would take those as 1 and 0.
+        if (
+            isinstance(value, bool)
+            and cls.model_fields[str(info.field_name)].annotation is not bool
+        ):
+            raise ValueError("Input should be a number or a name, not true or false")
+        return value
+
+
+class LoggingSettings(Section):
+    every: int = Field(10, ge=1)
+    """Steps that one row of metrics averages."""
+    validations: int = Field(10, ge=1)
+    """Times in each pre-training phase that held-out figures are measured."""
+    checkpoint_seconds: float = Field(120, ge=0)
+    """The time between checkpoints. Each phase also ends with one."""

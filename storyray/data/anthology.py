@@ -1,0 +1,60 @@
+"""A narrative run's stories, as sequences of numbered events."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from storyray.data.preparation import Stories
+from storyray.errors import StoryrayError
+
+SPLITS = ("validation", "test", "training")
+
+
+@dataclass(frozen=True)
+class Tale:
+    sentences: Sequence[str]
+    topic: str
+    split: str
+
+
+@dataclass(frozen=True)
+class Anthology:
+    """An event is a distinct sentence. Those of the training stories are numbered first."""
+
+    tales: Sequence[Tale]
+
+    @classmethod
+    def of(cls, stories: Stories) -> "Anthology":
+        rows = zip(stories.table, stories.split, strict=True)
+        return cls([Tale(row["sentences"], row["topic"], SPLITS[part]) for row, part in rows])
+
+    def part(self, split: str) -> list[Sequence[str]]:
+        return [tale.sentences for tale in self.tales if tale.split == split]
+
+    @cached_property
+    def training_events(self) -> list[str]:
+        return list(dict.fromkeys(text for story in self.part("training") for text in story))
+
+    @cached_property
+    def events(self) -> list[str]:
+        every = (text for tale in self.tales for text in tale.sentences)
+        return list(dict.fromkeys([*self.training_events, *every]))
+
+    def numbered(self, stories: Sequence[Sequence[str]]) -> list[list[int]]:
+        numbers = {text: number for number, text in enumerate(self.events)}
+        return [[numbers[text] for text in story] for story in stories]
+
+    @property
+    def topics(self) -> list[str]:
+        return sorted({tale.topic for tale in self.tales})
+
+    def on_topic(self, topic: str | None) -> list[Sequence[str]]:
+        """The training stories of a topic, whatever its letter case, or all of them."""
+        training = [tale for tale in self.tales if tale.split == "training"]
+        found = [t for t in training if topic is None or t.topic.casefold() == topic.casefold()]
+        if not found:
+            known = sorted({tale.topic for tale in training})
+            raise StoryrayError(
+                f"There is no topic {topic!r}. The run has: {', '.join(map(repr, known[:50]))}."
+            )
+        return [tale.sentences for tale in found]

@@ -1,0 +1,95 @@
+"""Events as vectors: what SkipGram makes of a sentence, and what its stories add to that."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from storyray.data.anthology import Anthology
+from storyray.data.features import Features
+from storyray.models.narrative.skipgram import Parts, SkipGram
+
+_OWN_POSITION = 0.3  # in an event's place, against the place that its wording suggests
+_NEIGHBOUR_SHARPNESS = 20
+_ROWS_AT_ONCE = 512
+
+
+@dataclass(frozen=True)
+class EventSpace:
+    features: Features
+    skipgram: SkipGram
+    sentences: Sequence[str]
+    """An anthology's events."""
+    worded: Tensor  # [training events, D], from the wording alone
+    vectors: Tensor  # [E, D]
+
+    @classmethod
+    def of(
+        cls, features: Features, skipgram: SkipGram, worded: Tensor, told: Anthology
+    ) -> "EventSpace":
+        """`worded` is SkipGram's output for each of the anthology's events."""
+        training, held_out = worded[: skipgram.shape.events], worded[skipgram.shape.events :]
+        stories = told.numbered(told.part("training"))
+        situated = _situate(Parts.of(training, skipgram.shape.width), stories)
+        known = situated.joined if skipgram.shape.whole_story else training
+        space = cls(features, skipgram, told.training_events, training, known)
+        vectors = torch.cat([known, space._by_neighbours(held_out)])
+        return cls(features, skipgram, told.events, training, vectors)
+
+    @cached_property
+    def numbers(self) -> dict[str, int]:
+        return {sentence: number for number, sentence in enumerate(self.sentences)}
+
+    @torch.no_grad()
+    def including(self, sentences: Sequence[str]) -> "EventSpace":
+        """With a vector and a number for each of `sentences`, seen or not."""
+        new = [sentence for sentence in dict.fromkeys(sentences) if sentence not in self.numbers]
+        if not new:
+            return self
+        vectors = torch.cat(
+            [self.vectors, self._by_neighbours(self.skipgram(self.features.bags(new)))]
+        )
+        return EventSpace(
+            self.features, self.skipgram, [*self.sentences, *new], self.worded, vectors
+        )
+
+    def embed(self, sentences: Sequence[str]) -> Parts:
+        space = self.including(sentences)
+        rows = space.vectors[[space.numbers[sentence] for sentence in sentences]]
+        return Parts.of(rows, self.skipgram.shape.width)
+
+    def _by_neighbours(self, worded: Tensor) -> Tensor:
+        """A sentence with no story of its own takes the theme and place of those worded like it."""
+        width, known = self.skipgram.shape.width, self.vectors[: len(self.worded)]
+        averages = [
+            (_NEIGHBOUR_SHARPNESS * rows[:, :-1] @ self.worded[:, :-1].T).softmax(1) @ known
+            for rows in worded.split(_ROWS_AT_ONCE)
+        ]
+        near = Parts.of(torch.cat(averages), width).unit
+        return Parts(worded[:, :width], near.theme, near.place.clamp(0, 1)).joined
+
+
+def _situate(worded: Parts, stories: Sequence[Sequence[int]]) -> Parts:
+    """Wording alone cannot say where "John smiled" belongs, but the stories that told it can.
+
+    An event's theme is its stories'. Its place is the one that its wording suggests, once made to
+    rise through each story. Places are then spread evenly, so that a stride is the same anywhere.
+    """
+    from scipy.optimize import isotonic_regression
+    from scipy.stats import rankdata
+
+    themes, places = torch.zeros_like(worded.theme), np.zeros(len(worded.place))
+    for story in stories:
+        theme = F.normalize(worded.theme[list(story)].mean(0), dim=0)
+        themes.index_add_(0, torch.tensor(story), theme.expand(len(story), -1))
+        rising = isotonic_regression(worded.place[list(story)].numpy()).x
+        own = np.linspace(0, 1, len(story))
+        np.add.at(places, story, (1 - _OWN_POSITION) * rising + _OWN_POSITION * own)
+    told = np.concatenate(stories)
+    places /= np.bincount(told)
+    places[told] = (rankdata(places[told]) - 0.5) / len(told)
+    return Parts(worded.meaning, F.normalize(themes), torch.from_numpy(places).float())

@@ -1,0 +1,100 @@
+"""DDPG's networks and losses (Lillicrap et al. 2016), for any task with actions from -1 to 1.
+
+Shapes: B transitions, S the width of a state, A the width of an action.
+"""
+
+import math
+from dataclasses import dataclass
+from itertools import pairwise
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from storyray.models.randomness import seeded
+
+_FIRST_ACTIONS = 3e-3  # the reach of the actor's last layer at first, as in Lillicrap et al.
+_SATURATION = 1e-3
+
+
+@dataclass(frozen=True)
+class Transitions:
+    states: Tensor  # [B, S]
+    actions: Tensor  # [B, A]
+    rewards: Tensor  # [B]
+    next_states: Tensor  # [B, S]
+    terminal: Tensor  # [B]: 1 where the task ended, and 0 where it was only cut short
+
+
+@dataclass(frozen=True)
+class AgentShape:
+    state: int
+    action: int
+    hidden: int
+
+
+class Actor(nn.Module):
+    def __init__(self, shape: AgentShape) -> None:
+        super().__init__()
+        self.shape = shape
+        self.layers = _tower(shape.state, shape.hidden, shape.hidden, shape.action)
+        for weights in self.layers[-1].parameters():
+            nn.init.uniform_(weights, -_FIRST_ACTIONS, _FIRST_ACTIONS)
+
+    def forward(self, states: Tensor) -> Tensor:
+        return torch.tanh(self.layers(states))
+
+
+class Critic(nn.Module):
+    """Q(s, a) is the dot product of a state's tower and an action's (Chourdakis and Reiss 2017)."""
+
+    def __init__(self, shape: AgentShape) -> None:
+        super().__init__()
+        # A product of two free towers grows with the square of an error, and soon diverges.
+        self.state = _tower(shape.state, shape.hidden, shape.hidden, shape.hidden, normalised=True)
+        self.action = _tower(shape.action, shape.hidden, shape.hidden, normalised=True)
+
+    def forward(self, states: Tensor, actions: Tensor) -> Tensor:
+        return self.value(self.state(states), actions)
+
+    def value(self, situations: Tensor, actions: Tensor) -> Tensor:
+        """Q from the state tower's output. Scaled as attention is, against growth with width."""
+        return torch.sum(situations * self.action(actions), dim=1) / math.sqrt(situations.shape[1])
+
+
+class Agent(nn.Module):
+    def __init__(self, shape: AgentShape) -> None:
+        super().__init__()
+        self.actor, self.critic = Actor(shape), Critic(shape)
+
+
+def new_agent(shape: AgentShape, seed: int) -> Agent:
+    with seeded(seed, "agent"):
+        return Agent(shape)
+
+
+def critic_loss(critic: Critic, target: Agent, batch: Transitions, discount: float) -> Tensor:
+    """The squared error from r + discount * Q'(s', actor'(s'))."""
+    with torch.no_grad():
+        later = target.critic(batch.next_states, target.actor(batch.next_states))
+        wanted = batch.rewards + discount * (1 - batch.terminal) * later
+    return F.mse_loss(critic(batch.states, batch.actions), wanted)
+
+
+def actor_loss(agent: Agent, states: Tensor) -> Tensor:
+    """-Q(s, actor(s)), and a slight pull from where tanh is flat and an actor would be stuck."""
+    unbounded = agent.actor.layers(states)
+    with torch.no_grad():  # with two towers, the state's needs no gradient
+        situation = agent.critic.state(states)
+    value = agent.critic.value(situation, unbounded.tanh())
+    loss: Tensor = (_SATURATION * unbounded.square().sum(1) - value).mean()
+    return loss
+
+
+def _tower(*widths: int, normalised: bool = False) -> nn.Sequential:
+    """Linear layers with ReLUs between them. The last hidden one may be `normalised`."""
+    *hidden, last = (nn.Linear(*sizes) for sizes in pairwise(widths))
+    layers: list[nn.Module] = [each for layer in hidden for each in (layer, nn.ReLU())]
+    if normalised:
+        layers.insert(-1, nn.LayerNorm(last.in_features))
+    return nn.Sequential(*layers, last)

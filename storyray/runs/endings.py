@@ -1,0 +1,99 @@
+"""A run of the ending generator."""
+
+import json
+import logging
+from pathlib import Path
+from typing import Self
+
+import torch
+
+from storyray.config.endings import EndingSettings
+from storyray.config.loading import replace
+from storyray.data.preparation import Splits, Stories
+from storyray.data.seen import SeenSentences
+from storyray.data.space import WordSpace
+from storyray.data.tokenizer import Tokenizer
+from storyray.runs.files import read_tensors, read_text, write_atomically, write_tensors
+from storyray.runs.folder import Run
+from storyray.runs.networks import Networks
+
+log = logging.getLogger(__name__)
+
+
+class EndingRun(Run[EndingSettings, Splits]):
+    SYSTEM = "endings"
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        return Tokenizer(read_text(self.path / "tokenizer.json"))
+
+    @property
+    def networks(self) -> Networks:
+        return Networks(self.path)
+
+    def held_out(self, split: str) -> list[list[str]]:
+        """The `validation` or `test` stories."""
+        lines = read_text(self.path / "data" / f"{split}.jsonl").split("\n")
+        return [json.loads(line)["sentences"] for line in lines if line]
+
+    @property
+    def space(self) -> WordSpace:
+        tensors, notes = read_tensors(self.path / "data" / "space.safetensors")
+        return WordSpace(notes["words"], tensors["vectors"].float().numpy())
+
+    @property
+    def seen(self) -> SeenSentences:
+        tensors, _ = read_tensors(self.path / "data" / "seen.safetensors")
+        return SeenSentences(tensors["hashes"].numpy())
+
+    def model_file(self, phase: str) -> Path:
+        if phase == "discriminator":
+            return self.networks.discriminator_file("mle")
+        return self.networks.generator_file("mle" if phase == "mle" else "adversarial")
+
+    def prepare(
+        self, stories: Stories, settings: EndingSettings, source: Self | None
+    ) -> tuple[Splits, EndingSettings]:
+        earlier = self if self.exists else source
+        tokenizer = (
+            Tokenizer.train(stories.training_sentences(), settings.tokenizer)
+            if earlier is None
+            else earlier.tokenizer
+        )
+        splits = stories.encode(tokenizer)
+        if settings.data.max_ending_tokens is None:
+            fitted = earlier.settings.data.max_ending_tokens if earlier else None
+            fitted = fitted or splits.fitting_ending_length()
+            settings = replace(settings, {"data.max_ending_tokens": fitted})
+        if not self.exists:
+            self._keep_held_out(splits, tokenizer, settings.data.max_context_tokens)
+            self._keep_summary(*((source.space, source.seen) if source else stories.describe()))
+        log.info(f"{stories.summary} {len(tokenizer)} tokens.")
+        _count_cuts(splits, settings)
+        return splits, settings
+
+    def _keep_held_out(self, splits: Splits, tokenizer: Tokenizer, context_limit: int) -> None:
+        write_atomically(self.path / "tokenizer.json", tokenizer.serialized)
+        for name, held_out in (("validation", splits.validation), ("test", splits.test)):
+            lines = (json.dumps({"sentences": story}) + "\n" for story in held_out.stories)
+            write_atomically(self.path / "data" / f"{name}.jsonl", "".join(lines))
+        test = splits.test.corpus
+        self.networks.save_contexts(test.contexts(test.endings[:256], context_limit))
+
+    def _keep_summary(self, space: WordSpace, seen: SeenSentences) -> None:
+        """What evaluation needs to know of the training stories, whose text is not kept."""
+        vectors, hashes = torch.from_numpy(space.vectors).half(), torch.from_numpy(seen.hashes)
+        data = self.path / "data"
+        write_tensors(data / "space.safetensors", {"vectors": vectors}, {"words": space.words})
+        write_tensors(data / "seen.safetensors", {"hashes": hashes}, {})
+
+
+def _count_cuts(splits: Splits, settings: EndingSettings) -> None:
+    train, limits = splits.train, settings.data
+    for part, lengths, name in (
+        ("contexts", train.context_lengths(train.endings), "max_context_tokens"),
+        ("endings", train.lengths(train.endings), "max_ending_tokens"),
+    ):
+        limit = getattr(limits, name)
+        if cut := int((lengths > limit).sum()):
+            log.info(f"{cut} training {part} are cut to {limit} tokens (data.{name}).")

@@ -1,0 +1,79 @@
+"""A run of the narrative agent."""
+
+import json
+import logging
+from dataclasses import asdict
+from functools import cached_property
+from pathlib import Path
+from typing import Self
+
+from storyray.config.narrative import NarrativeSettings
+from storyray.data.anthology import Anthology, Tale
+from storyray.data.events import EventSpace
+from storyray.data.features import Features, load_parser
+from storyray.data.preparation import Stories
+from storyray.errors import StoryrayError
+from storyray.models.ddpg import Actor, AgentShape
+from storyray.models.narrative.skipgram import SkipGram, SkipGramShape
+from storyray.runs.files import read_tensors, read_text, write_atomically, write_tensors
+from storyray.runs.folder import Run
+
+log = logging.getLogger(__name__)
+
+
+class NarrativeRun(Run[NarrativeSettings, Anthology]):
+    SYSTEM = "narrative"
+
+    @cached_property
+    def anthology(self) -> Anthology:
+        """The run keeps all its stories, since it tells new ones in their sentences."""
+        lines = read_text(self._stories_file).split("\n")
+        return Anthology([Tale(**json.loads(line)) for line in lines if line])
+
+    def model_file(self, phase: str) -> Path:
+        return self.path / "models" / f"{'actor' if phase == 'ddpg' else phase}.safetensors"
+
+    def prepare(
+        self, stories: Stories, settings: NarrativeSettings, source: Self | None
+    ) -> tuple[Anthology, NarrativeSettings]:
+        if not self.exists:
+            if settings.skipgram.features == "dependencies" and source is None:
+                load_parser()  # so that a run is not made that could never start
+            lines = (json.dumps(asdict(tale)) + "\n" for tale in Anthology.of(stories).tales)
+            write_atomically(self._stories_file, "".join(lines))
+        events, topics = len(self.anthology.training_events), len(self.anthology.topics)
+        log.info(f"{stories.summary} {events} events, on {topics} topic{'s' * (topics > 1)}.")
+        return self.anthology, settings
+
+    def save_events(self, space: EventSpace) -> None:
+        tensors = space.skipgram.state_dict() | {"worded": space.worded, "vectors": space.vectors}
+        notes = {"shape": asdict(space.skipgram.shape), "features": asdict(space.features)}
+        write_tensors(self.model_file("skipgram"), tensors, notes)
+
+    def load_events(self) -> EventSpace:
+        tensors, notes = read_tensors(self._finished("skipgram"))
+        worded, vectors = tensors.pop("worded"), tensors.pop("vectors")
+        skipgram = SkipGram(SkipGramShape(**notes["shape"]))
+        skipgram.load_state_dict(tensors)
+        features, sentences = Features(**notes["features"]), self.anthology.events
+        return EventSpace(features, skipgram.requires_grad_(False), sentences, worded, vectors)
+
+    def save_actor(self, actor: Actor) -> None:
+        write_tensors(self.model_file("ddpg"), actor.state_dict(), {"shape": asdict(actor.shape)})
+
+    def load_actor(self) -> Actor:
+        tensors, notes = read_tensors(self._finished("ddpg"))
+        actor = Actor(AgentShape(**notes["shape"]))
+        actor.load_state_dict(tensors)
+        return actor
+
+    @property
+    def _stories_file(self) -> Path:
+        return self.path / "data" / "stories.jsonl"
+
+    def _finished(self, phase: str) -> Path:
+        if phase not in self.results:
+            raise StoryrayError(
+                f"{self.path} has not finished its {phase} phase. Its `train` command resumes it."
+            )
+        return self.model_file(phase)

@@ -1,0 +1,1 @@
+"""DDPG for any Gymnasium task with continuous actions. `distributed/ddpg` runs it on RLlib."""

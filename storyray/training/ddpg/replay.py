@@ -1,0 +1,40 @@
+"""The replay buffer: a ring of flat rows, so that a batch is one indexing operation."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+
+from storyray.models.ddpg import AgentShape, Transitions
+
+
+def as_rows(transitions: Transitions) -> Tensor:
+    return torch.column_stack(list(vars(transitions).values()))
+
+
+class Replay:
+    def __init__(self, shape: AgentShape, capacity: int) -> None:
+        self._widths = [shape.state, shape.action, 1, shape.state, 1]
+        self._rows = torch.empty(capacity, sum(self._widths))
+        self._added = 0
+
+    def __len__(self) -> int:
+        return min(self._added, len(self._rows))
+
+    def __getitem__(self, places: Tensor) -> Transitions:
+        states, actions, rewards, after, terminal = self._rows[places].split(self._widths, dim=1)
+        return Transitions(states, actions, rewards[:, 0], after, terminal[:, 0])
+
+    def add(self, rows: Tensor) -> None:
+        """`rows` come from `as_rows`."""
+        capacity = len(self._rows)
+        places = torch.arange(self._added, self._added + len(rows)) % capacity
+        self._rows[places[-capacity:]] = rows[-capacity:]
+        self._added += len(rows)
+
+    def state_dict(self) -> dict[str, Tensor]:
+        return {"rows": self._rows[: len(self)], "added": torch.tensor(self._added)}
+
+    def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
+        self._added = int(state["added"])
+        self._rows[: len(self)] = state["rows"]

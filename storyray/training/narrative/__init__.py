@@ -1,0 +1,1 @@
+"""The narrative agent's two phases, and its environment."""

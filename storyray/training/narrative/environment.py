@@ -1,0 +1,74 @@
+"""Telling a story, as a Gymnasium task (Chourdakis and Reiss 2017, section 3.3)."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium
+import numpy as np
+import torch
+from gymnasium.spaces import Box
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space
+from numpy.typing import NDArray
+
+from storyray.config.narrative import RewardSettings
+from storyray.models.narrative.drafts import Drafts, Rules
+
+Array = NDArray[Any]
+Info = dict[str, Any]
+
+
+class StoryVectorEnv(VectorEnv[Array, Array, Array]):
+    """Many stories at the cost of a few matrix products. A finished one waits for `reset`."""
+
+    def __init__(self, rules: Rules, scales: RewardSettings, num_envs: int) -> None:
+        self._rules, self._scales, self.num_envs = rules, scales, num_envs
+        self.metadata = {"autoreset_mode": AutoresetMode.DISABLED}
+        self.drafts = Drafts(rules, torch.arange(num_envs))
+        self.single_observation_space = Box(-1, 1, self.drafts.state().shape[1:])
+        self.single_action_space = Box(-1, 1, rules.repertoire.vectors.shape[1:])
+        self.observation_space = batch_space(self.single_observation_space, num_envs)
+        self.action_space = batch_space(self.single_action_space, num_envs)
+
+    def reset(
+        self, *, seed: int | Sequence[int] | None = None, options: Info | None = None
+    ) -> tuple[Array, Info]:
+        """With a seed for each story, a story does not depend on the others."""
+        if not isinstance(seed, Sequence):
+            super().reset(seed=seed)
+            seed = self.np_random.integers(2**63, size=self.num_envs).tolist()
+        self.drafts = Drafts(self._rules, torch.tensor(seed))
+        self.drafts.add(self.drafts.opening())
+        return self.drafts.state().numpy(), {}
+
+    def step(self, actions: Array) -> tuple[Array, Array, Array, Array, Info]:
+        """The state holds the story's length, so reaching the limit is an end and not a cut."""
+        drafts, wanted = self.drafts, torch.tensor(actions, dtype=torch.float32)
+        events = drafts.near(wanted)
+        terms = {
+            f"reward/{name}": (getattr(self._scales, name) * term).numpy()
+            for name, term in drafts.rewards(wanted, events).items()
+        }
+        drafts.add(events)
+        rewards, ended = np.sum(list(terms.values()), axis=0), drafts.finished.numpy()
+        return drafts.state().numpy(), rewards, ended, np.zeros_like(ended), terms
+
+
+class StoryEnv(gymnasium.Env[Array, Array]):
+    """One story. Its info has each term of the reward, and the events so far by number."""
+
+    def __init__(self, rules: Rules, scales: RewardSettings) -> None:
+        self._envs = StoryVectorEnv(rules, scales, 1)
+        self.observation_space = self._envs.single_observation_space
+        self.action_space = self._envs.single_action_space
+
+    def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Array, Info]:
+        super().reset(seed=seed)
+        states, _ = self._envs.reset(seed=[int(self.np_random.integers(2**63))])
+        return states[0], {"events": self._envs.drafts.stories()[0]}
+
+    def step(self, action: Array) -> tuple[Array, float, bool, bool, Info]:
+        states, rewards, ended, _, terms = self._envs.step(action[None])
+        info: Info = {name: float(values[0]) for name, values in terms.items()}
+        info["events"] = self._envs.drafts.stories()[0]
+        return states[0], float(rewards[0]), bool(ended[0]), False, info

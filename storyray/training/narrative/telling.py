@@ -1,0 +1,109 @@
+"""Phase 2: DDPG learns to tell stories, and the best of its actors is kept."""
+
+import copy
+import logging
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import nn
+
+from storyray.data.anthology import Anthology
+from storyray.evaluation.narrative.resemblance import Resemblance
+from storyray.models.ddpg import Actor
+from storyray.models.randomness import example_keys
+from storyray.runs.narrative import NarrativeRun
+from storyray.runs.narrator import Narrator
+from storyray.training.course import Lesson
+from storyray.training.ddpg.engine import Engine, MakeEnvs
+from storyray.training.ddpg.play import play
+from storyray.training.meter import Meter
+from storyray.training.narrative.environment import StoryVectorEnv
+from storyray.training.team import Team
+
+log = logging.getLogger(__name__)
+
+_TRIAL_STORIES = 256
+_SHOWN_EVENTS = 4
+
+
+class _Best(nn.Module):
+    def __init__(self, actor: Actor) -> None:
+        super().__init__()
+        self.actor = copy.deepcopy(actor)
+        self.step = nn.Buffer(torch.tensor(0))
+        self.score = nn.Buffer(torch.tensor(-torch.inf, dtype=torch.float64))
+
+    def consider(self, actor: Actor, step: int, score: float) -> None:
+        if score >= self.score:
+            self.actor.load_state_dict(actor.state_dict())
+            self.step.fill_(step)
+            self.score.fill_(score)
+
+
+class Telling(Lesson):
+    """The actor on trial is the target network: an average of recent actors, and steadier."""
+
+    def __init__(
+        self,
+        run: NarrativeRun,
+        anthology: Anthology,
+        team: Team,
+        start: Callable[[MakeEnvs], Engine],
+    ) -> None:
+        settings, narrator = run.settings, Narrator(run)
+        make_envs = partial(StoryVectorEnv, narrator.rules, settings.reward)
+        self._run, self._anthology, self._sentences = run, anthology, narrator.space.sentences
+        self._engine, self._envs = start(make_envs), make_envs(_TRIAL_STORIES)
+        self._actor = self._engine.student.target.actor
+        self._best, self._resemblance = _Best(self._actor), Resemblance(anthology)
+        self.steps, self.every, self.meter = (
+            settings.ddpg.steps,
+            settings.ddpg.check_every,
+            Meter(team),
+        )
+        self.state = {"student": self._engine.student, "best": self._best}
+
+    def begin(self) -> dict[str, float]:
+        return self.validate(0)
+
+    def step(self, index: int) -> None:
+        for name, value in self._engine.round().items():
+            self.meter.add(name, value)
+
+    def validate(self, done: int) -> dict[str, float]:
+        figures = self._try(self._actor, "validation")
+        # A last step between two checks waits for `conclude`, and so stays out of the checkpoint:
+        # a run that is given more steps then chooses among the same actors as an unbroken one.
+        if done % self.every == 0:
+            self._best.consider(self._actor, done, figures["return"])
+        return figures
+
+    def sample(self) -> str:
+        story = self._stories()[0]
+        return " ".join(story[:_SHOWN_EVENTS]) + " ..." * (len(story) > _SHOWN_EVENTS)
+
+    def conclude(self) -> dict[str, float]:
+        if self.steps % self.every:
+            self._best.consider(
+                self._actor, self.steps, self._try(self._actor, "validation")["return"]
+            )
+        if (kept := int(self._best.step)) == 0:
+            log.warning("No actor earned more than the untrained one, so that is what is kept.")
+        return self._try(self._best.actor, "test") | {"kept_step": kept}
+
+    def save(self) -> None:
+        self._run.save_actor(self._best.actor)
+
+    def _try(self, actor: Actor, split: str) -> dict[str, float]:
+        seeds = example_keys(_TRIAL_STORIES, split).abs().tolist()
+        played, stories = play(self._envs, actor, seeds, noise=0), self._stories()
+        return {
+            "return": played.means["return"],
+            "events": sum(map(len, stories)) / len(stories),
+            "resemblance": self._resemblance(stories, self._anthology.part(split)).value,
+        }
+
+    def _stories(self) -> list[list[str]]:
+        """Of the latest trial."""
+        return [[self._sentences[e] for e in story] for story in self._envs.drafts.stories()]

@@ -1,0 +1,79 @@
+import pytest
+import torch
+
+from storyray import StoryrayError, read_stories
+from storyray.data import features
+from storyray.data.features import PARSER, load_parser, terms_of
+from tests.local import SHORT_TALE, narrate_locally
+from tests.scripts import step_of
+
+CLEAN = "0 Zoë woke.\n1 3 birds sang.\n###\n2 She left.\n3 It rained.\n###\n"
+
+
+def read(file):
+    return [(story.topic, *story.sentences) for story in read_stories(file)]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN,
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("###", "\n### \n\n"),
+        "###\n" + CLEAN.removesuffix("###\n"),
+        CLEAN.replace("0 ", "0\t").replace("2 ", " 2.  "),
+        "Zoë woke.\n3 birds sang.\n###\nShe left.\nIt rained.",
+    ],
+    ids=["clean", "windows", "blank lines", "rules first", "tabs and dots", "no ids"],
+)
+def test_a_story_file_reads_the_same_however_it_was_saved(tmp_path, content):
+    (tmp_path / "A day.STORY").write_bytes(content.encode())
+    (tmp_path / "A day.gold").write_text("@ waking\n0 Zoë woke.\n###\n")
+
+    assert read(tmp_path) == [
+        ("A day", "Zoë woke.", "3 birds sang."),
+        ("A day", "She left.", "It rained."),
+    ]
+
+
+@pytest.mark.parametrize("line", ["My stories", "17"])
+def test_a_line_unlike_the_others_is_refused_by_number(tmp_path, line):
+    (tmp_path / "a.story").write_text(f"{line}\n{CLEAN}")
+    with pytest.raises(StoryrayError, match=r"a\.story, line 1: .* not an id and a sentence"):
+        read(tmp_path)
+
+
+def test_a_topic_column_names_the_topic_and_the_file_does_otherwise(tmp_path):
+    (tmp_path / "mixed.csv").write_text("text, Topic\nA b. C d.,pets\nE f. G h.,\n")
+    assert [topic for topic, *_ in read(tmp_path)] == ["pets", "mixed"]
+
+
+def test_dependency_features_are_the_lemmas_of_each_relations_head_and_modifier():
+    pytest.importorskip(PARSER)
+    (terms,) = terms_of("dependencies", ["John bought the rings."])
+
+    assert set(terms) == {
+        *("H_nsubj=buy", "M_nsubj=john", "H_ROOT=buy", "M_ROOT=buy"),
+        *("H_det=ring", "M_det=the", "H_dobj=buy", "M_dobj=ring"),
+    }
+
+
+def test_without_the_parser_the_paper_recipe_says_how_to_get_it(tmp_path, monkeypatch):
+    load_parser.cache_clear()
+    monkeypatch.setattr(features, "PARSER", "not_installed")
+
+    with pytest.raises(StoryrayError, match=r"pip install .*spacy download not_installed"):
+        narrate_locally(tmp_path, *SHORT_TALE, recipe="narrative-paper")
+    narrate_locally(tmp_path, *SHORT_TALE)  # the folder was left fit for another try
+
+
+def test_an_unseen_sentence_lands_by_its_paraphrases_in_meaning_theme_and_place(teller):
+    space = teller.load_events()
+    new = space.embed(["A kettle was what Bo wanted.", "Bo stood on the pier.", "日本語"])
+    known = space.embed(space.sentences)
+
+    nearest = (new.meaning @ known.meaning.T).argmax(1)
+    assert [step_of(space.sentences[n]) for n in nearest[:2]] == [("tea", 0), ("voyage", 7)]
+    assert (new.theme[:2] * known.theme[nearest[:2]]).sum(1).min() > 0.9
+    assert new.place[0] < 0.3 < 0.7 < new.place[1]
+    assert torch.isfinite(new.joined).all()

@@ -1,0 +1,117 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from gymnasium.utils.env_checker import check_env
+
+from storyray.config.narrative import RewardSettings
+from storyray.models.narrative.drafts import END, Drafts
+from storyray.models.narrative.skipgram import Parts
+from storyray.runs.narrator import Narrator
+from storyray.training.ddpg.play import play
+from storyray.training.narrative.environment import StoryEnv, StoryVectorEnv
+from tests.scripts import step_of
+
+TERMS = ("expected", "aim", "unexpected", "order", "theme", "repeat", "ending", "goal")
+
+
+@pytest.fixture(scope="module")
+def narrator(teller):
+    return Narrator(teller)
+
+
+def opened(narrator, *sentences, **changes):
+    drafts = Drafts(replace(narrator.rules, **changes), torch.tensor([1]))
+    for sentence in sentences:
+        drafts.add(torch.tensor([narrator.space.numbers[sentence]]))
+    return drafts
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("summary", [True, False])
+def test_it_passes_gymnasiums_checker(narrator, summary):
+    env = StoryEnv(replace(narrator.rules, summary=summary), RewardSettings())
+    check_env(env, skip_render_check=True)
+
+
+def test_the_papers_state_is_the_concatenated_embeddings_so_far(narrator):
+    told = ["Ana saw the kettle.", "Ana saw the water."]
+    (state,) = opened(narrator, *told, summary=False).state()
+
+    vectors = narrator.space.embed(told).joined.flatten()
+    assert torch.equal(state[: len(vectors)], vectors)
+    assert not state[len(vectors) :].any()
+
+
+def test_an_action_maps_to_the_event_that_it_points_at_or_past_the_last_place_to_the_end(narrator):
+    drafts = opened(narrator, "Ana saw the kettle.", "Ana saw the water.", temperature=0.001)
+    wanted = narrator.space.embed(["Ana saw the hose."])
+
+    def chosen(place):
+        return int(drafts.near(Parts(wanted.meaning, wanted.theme, place / 0.6 - 1).joined))
+
+    assert step_of(narrator.space.sentences[chosen(wanted.place)]) == ("garden", 5)
+    assert chosen(torch.tensor([1.01])) == END
+
+
+def test_the_expected_event_earns_most_and_each_fault_costs_in_its_own_term(narrator):
+    drafts = opened(narrator, "Ana saw the kettle.", "Ana saw the water.", "Ana saw the stove.")
+
+    def terms(sentence):
+        event = END if sentence is None else narrator.space.numbers[sentence]
+        found = drafts.rewards(narrator.space.vectors[[event]], torch.tensor([event]))
+        return {name: float(term) for name, term in found.items()}
+
+    right, back, astray = (terms(f"Ana saw the {step}.") for step in ("cup", "kettle", "cabin"))
+    assert right["expected"] > 0.5 > astray["expected"]
+    assert (right["unexpected"], astray["unexpected"]) == (0, -1)
+    assert right["order"] > 0 > back["order"]
+    assert right["theme"] > 0.9 > 0.5 > astray["theme"]
+    assert back["repeat"] == pytest.approx(-1, abs=1e-5)
+    assert {name for name, value in terms(None).items() if value} == {"ending"}
+    assert terms(None)["ending"] < 0
+
+
+def test_the_reward_is_the_sum_of_its_terms_and_each_has_its_own_scale(narrator):
+    rules = replace(narrator.rules, goal=torch.linspace(0, 1, len(narrator.space.vectors)))
+
+    def totals(**scales):
+        envs = StoryVectorEnv(rules, RewardSettings(**dict.fromkeys(TERMS, 1) | scales), 40)
+        return play(
+            envs, lambda _: torch.zeros(40, *envs.single_action_space.shape), range(40), 1
+        ).means
+
+    plain = totals()
+    assert plain["return"] == pytest.approx(sum(plain[f"reward/{t}"] for t in TERMS), abs=1e-4)
+    for term in TERMS:
+        gain = totals(**{term: 3})["return"] - plain["return"]
+        assert gain == pytest.approx(2 * plain[f"reward/{term}"], abs=1e-3)
+        assert gain
+
+
+def test_a_story_does_not_depend_on_its_batch_and_repeats_no_event(narrator):
+    def stories(seeds):
+        envs = StoryVectorEnv(narrator.rules, RewardSettings(), len(seeds))
+        action = np.zeros(envs.action_space.shape, np.float32)
+        play(envs, lambda _: torch.from_numpy(action), seeds, noise=0.6)
+        return envs.drafts.stories()
+
+    together = stories(list(range(12)))
+    assert together == [stories([seed])[0] for seed in range(12)]
+    assert len(set(map(len, together))) > 1
+    for story in together:
+        assert len({step_of(narrator.space.sentences[event]) for event in story}) == len(story) > 1
+
+
+def test_skipgram_draws_events_as_often_as_it_predicts_them(narrator):
+    count, repertoire = 4000, narrator.rules.repertoire
+    first = torch.tensor([narrator.space.numbers["Ana saw the stove."]])
+    drafts = Drafts(replace(narrator.rules, max_similarity=2), torch.arange(count))
+    drafts.add(first.expand(count))
+
+    drawn = drafts.predicted().bincount(minlength=len(repertoire.counts)) / count
+
+    exact = (repertoire.affinity(first)[0] + repertoire.counts.log()).softmax(0)
+    torch.testing.assert_close(drawn, exact, atol=0.025, rtol=0)
+    assert step_of(narrator.space.sentences[drawn.argmax()]) == ("tea", 3)

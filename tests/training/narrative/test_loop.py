@@ -1,0 +1,94 @@
+import pytest
+import torch
+
+from storyray import StoryrayError, evaluate, narrate
+from storyray.data.features import PARSER
+from tests.local import SHORT_TALE, column, narrate_locally
+from tests.scripts import LEARNS, step_of
+
+
+def same_state(one, other):
+    ours, theirs = (dict(run.checkpoints.latest("ddpg").tensors) for run in (one, other))
+    del ours["seconds"], theirs["seconds"]
+    torch.testing.assert_close(ours, theirs, atol=0, rtol=0)
+    assert one.model_file("ddpg").read_bytes() == other.model_file("ddpg").read_bytes()
+
+
+def test_ddpg_learns_the_order_and_the_topics_that_an_untrained_actor_lacks(teller, scripts):
+    figures = evaluate(teller.path, gold=scripts, stories=200)
+    agent, untrained = figures["agent"], figures["untrained"]
+
+    assert agent["order"] > max(0.95, untrained["order"] + 0.1)
+    assert agent["topic"] > max(0.95, untrained["topic"] + 0.1)
+    assert 4 < agent["length"] < 9
+    assert agent["topics"] == 3
+
+
+@pytest.mark.parametrize(("phase", "step"), [("skipgram", 5), ("ddpg", 5)])
+def test_a_resumed_run_equals_an_unbroken_one_with_its_replay_and_noise(
+    tmp_path, narrated, caplog, phase, step
+):
+    def die(progress):
+        if (progress.phase, progress.step) == (phase, step):
+            raise KeyboardInterrupt
+
+    caplog.set_level("INFO")
+    with pytest.raises(KeyboardInterrupt):
+        narrate_locally(tmp_path, *SHORT_TALE, "logging.checkpoint_seconds=0", report=die)
+    run = narrate_locally(tmp_path, *SHORT_TALE)
+
+    assert f"Resuming from {phase} step {step - 1}." in caplog.text
+    same_state(run, narrated)
+    assert column(run, "ddpg", "noise") == column(narrated, "ddpg", "noise")
+    assert narrated.checkpoints.latest("ddpg").tensors["student.replay.added"] > 60
+
+
+def test_a_run_from_anothers_embeddings_and_given_more_steps_equals_an_unbroken_one(
+    tmp_path, narrated
+):
+    narrate_locally(tmp_path, *SHORT_TALE, "ddpg.steps=3", source=narrated)
+    same_state(narrate_locally(tmp_path, *SHORT_TALE), narrated)
+
+    with pytest.raises(StoryrayError, match=r"reward\.order=4\.0 there, 1\.0 here"):
+        narrate_locally(tmp_path, *SHORT_TALE, "reward.order=1")
+    with pytest.raises(StoryrayError, match=r"skipgram\.width=8 there"):
+        narrate_locally(tmp_path / "other", *SHORT_TALE, "skipgram.width=4", source=narrated)
+
+
+def test_a_run_of_the_other_system_is_not_resumed(tiny):
+    with pytest.raises(StoryrayError, match="is a run of the endings system"):
+        narrate_locally(tiny.path, *SHORT_TALE)
+
+
+def test_divergence_stops_the_run_and_reaches_no_saved_weight(tmp_path, narrated):
+    with pytest.raises(StoryrayError, match="diverged"):
+        narrate_locally(tmp_path, *SHORT_TALE, "reward.order=1e38", source=narrated)
+    assert not (tmp_path / "models" / "actor.safetensors").exists()
+
+
+def test_the_papers_recipe_trains_and_tells_from_an_unseen_sentence(tmp_path):
+    pytest.importorskip(PARSER)
+    run = narrate_locally(tmp_path, *SHORT_TALE, recipe="narrative-paper")
+
+    (story,) = narrate(run.path, start="Nobody baked this cake.")
+    assert story[0] == "Nobody baked this cake."
+    assert story[1:]
+    assert set(story[1:]) <= set(run.anthology.training_events)
+    assert not any(column(run, "ddpg", "reward/order") + column(run, "ddpg", "reward/theme"))
+
+
+def test_three_short_stories_are_enough_to_run(tmp_path):
+    (tmp_path / "few.txt").write_text("他来了。他走了。\nOne came. It left.\n!!! ???\n")
+    run = narrate_locally(tmp_path / "run", *SHORT_TALE, data=tmp_path / "few.txt")
+    assert set(narrate(run.path)[0]) <= set(run.anthology.training_events)
+
+
+def test_an_authors_goal_is_reached_more_often(tmp_path, teller, scripts):
+    def reached(run):
+        stories = narrate(run.path, 200, start="Ana saw the kettle.")
+        return sum(("garden", 4) in map(step_of, story) for story in stories) / 200
+
+    goal = ("reward.goal_event=Bo planted seeds.", "reward.goal=30", "ddpg.steps=25")
+    run = narrate_locally(tmp_path, *LEARNS, *goal, data=scripts, source=teller)
+
+    assert reached(run) > 0.5 > 0.1 > reached(teller)
