@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: setup demo test lint
+.PHONY: setup demo test test-cluster lint
 
 setup: $(INSTALLED)
 
@@ -10,7 +10,10 @@ demo: $(INSTALLED)
 	$(BIN)/storyray demo
 
 test: $(INSTALLED)
-	$(BIN)/pytest -q -n 2 --dist loadfile -m "not slow"
+	$(BIN)/pytest -q -n 2 --dist loadfile -m "not slow and not cluster"
+
+test-cluster: $(INSTALLED)
+	$(BIN)/pytest -v -m cluster
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

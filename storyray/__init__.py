@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any
 from storyray.errors import StoryrayError
 
 if TYPE_CHECKING:
+    from storyray.api.cluster import doctor as doctor
+    from storyray.api.cluster import workspace as workspace
     from storyray.api.demo import demo as demo
     from storyray.api.evaluate import evaluate as evaluate
     from storyray.api.evaluate import report as report
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
     from storyray.api.study import create_study as create_study
     from storyray.api.study import score_study as score_study
     from storyray.api.train import train as train
+    from storyray.api.tune import tune as tune
     from storyray.bench.ddpg import bench_ddpg as bench_ddpg
     from storyray.bench.mle import bench_mle as bench_mle
     from storyray.bench.preparation import bench_preparation as bench_preparation
@@ -35,6 +38,7 @@ _HOMES = {
     "bench_scaling": "bench.scaling",
     "create_study": "api.study",
     "demo": "api.demo",
+    "doctor": "api.cluster",
     "evaluate": "api.evaluate",
     "generate": "api.generate",
     "narrate": "api.narrate",
@@ -42,6 +46,8 @@ _HOMES = {
     "report": "api.evaluate",
     "score_study": "api.study",
     "train": "api.train",
+    "tune": "api.tune",
+    "workspace": "api.cluster",
 }
 __all__ = ["StoryrayError", *_HOMES]
 

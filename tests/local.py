@@ -1,18 +1,14 @@
 """Training in the test's own process, with no Ray."""
 
+from functools import partial
+
 import torch
 
 from storyray.config.loading import load_settings
-from storyray.models.hardware import Hardware
-from storyray.runs.endings import EndingRun
 from storyray.runs.files import read_tensors
-from storyray.runs.narrative import NarrativeRun
 from storyray.runs.starting import claim
-from storyray.training.crew import LocalCrew
-from storyray.training.ddpg.engine import LocalEngine
-from storyray.training.loop import Trainer
-from storyray.training.narrative.loop import train_narrative
-from storyray.training.team import Team
+from storyray.runs.systems import RUNS
+from storyray.training.local import train_here
 
 TINY = (
     "precision=float32",
@@ -48,32 +44,15 @@ SHORT_TALE = (
 def train_locally(
     out, *overrides, recipe="smoke", data="sample", source=None, report=None, device="cpu"
 ):
-    run, settings = EndingRun.at(out), load_settings(recipe, overrides)
-    hardware = Hardware.detect(device, settings.precision)
+    settings = load_settings(recipe, overrides)
+    run = RUNS[settings.system].at(out)
     resumed = run.exists
-    with claim(run, settings, data, source) as splits:
-        Trainer(
-            run,
-            splits,
-            Team(torch.device(device)),
-            lambda policy, discriminator: LocalCrew(policy, discriminator, hardware),
-            report or (lambda progress: None),
-        ).train(resumed)
+    with claim(run, settings, data, source) as material:
+        train_here(run, material, resumed, report or (lambda progress: None), device=device)
     return run
 
 
-def narrate_locally(out, *overrides, recipe="narrative", data="sample", source=None, report=None):
-    run, settings = NarrativeRun.at(out), load_settings(recipe, overrides)
-    resumed = run.exists
-    with claim(run, settings, data, source) as anthology:
-        train_narrative(
-            run,
-            anthology,
-            lambda make_envs: LocalEngine(make_envs, settings.ddpg, settings.seed),
-            report or (lambda progress: None),
-            resumed,
-        )
-    return run
+narrate_locally = partial(train_locally, recipe="narrative")
 
 
 def weights(run, stage="adversarial"):

@@ -13,6 +13,7 @@ LAYERS = (
     "cli",
     "api",
     "bench",
+    "tuning",
     "distributed",
     "training",
     "evaluation",
@@ -20,6 +21,7 @@ LAYERS = (
     "data",
     "models",
     "config",
+    "storage",
     "errors",
 )
 
@@ -42,12 +44,12 @@ def test_every_part_of_the_package_has_a_layer():
 
 
 @pytest.mark.parametrize("layer", LAYERS)
-def test_imports_point_down_and_only_distributed_imports_ray(layer):
+def test_imports_point_down_and_only_two_layers_import_ray(layer):
     found = list(imports(layer))
     ours = {path[1] for path in found if path[0] == "storyray" and len(path) > 1}
 
     assert ours <= set(LAYERS[LAYERS.index(layer) :])
-    assert any(path[0] == "ray" for path in found) == (layer == "distributed")
+    assert any(path[0] == "ray" for path in found) == (layer in ("tuning", "distributed"))
 
 
 def test_the_judge_the_cloze_test_and_gold_clusters_can_have_no_say_in_training():

@@ -3,9 +3,10 @@ from pathlib import Path
 
 import pytest
 
-from storyray.config.loading import declared
+from storyray.config.loading import declared, load_settings
 from storyray.config.reference import markdown_table
 from storyray.config.settings import SYSTEMS
+from storyray.config.sweep import load_sweep
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -13,7 +14,17 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 @pytest.mark.parametrize("recipe", ["cpu", "narrative"])
 def test_the_settings_page_matches_the_declarations(recipe):
-    assert markdown_table(recipe) in (ROOT / "docs" / "settings.md").read_text("utf-8")
+    assert markdown_table(recipe, load_settings(recipe)) in (
+        ROOT / "docs" / "settings.md"
+    ).read_text("utf-8")
+
+
+def test_the_sweeps_page_matches_the_declarations_and_its_example_loads(tmp_path):
+    page = (ROOT / "docs" / "sweeps.md").read_text("utf-8")
+    (tmp_path / "example.yaml").write_text(re.search(r"```yaml\n(.*?)```", page, re.DOTALL)[1])
+
+    assert markdown_table("smoke", load_sweep("smoke").how) in page
+    assert load_sweep(tmp_path / "example.yaml").trials == 16
 
 
 def test_every_logged_metric_is_explained(tiny, narrated):

@@ -11,6 +11,7 @@ from storyray.data.reading import SAMPLE
 from storyray.runs.endings import EndingRun
 from storyray.runs.networks import STAGES, Stage
 from storyray.runs.writer import Completion
+from storyray.storage import Place
 from storyray.training.progress import Progress
 
 
@@ -19,7 +20,7 @@ class Demo:
     run: EndingRun
     completions: dict[Stage, list[Completion]]
     """For each stage, its endings to the first few test stories."""
-    report: Path
+    report: Place
 
 
 def demo(

@@ -18,6 +18,7 @@ from storyray.runs.files import write_atomically
 from storyray.runs.folder import Run
 from storyray.runs.narrative import NarrativeRun
 from storyray.runs.systems import open_run
+from storyray.storage import Place, locate
 
 R = TypeVar("R")
 E = TypeVar("E")
@@ -33,7 +34,7 @@ class Findings:
     notes: list[str]
 
 
-def evaluate(run: str | Path, *others: str | Path, **options: Any) -> dict[str, Any]:
+def evaluate(run: str | Place, *others: str | Place, **options: Any) -> dict[str, Any]:
     """What `storyray evaluate --json` prints. `options` are the fields of `Options` for the ending
     generator, and of `NarrativeOptions` for the narrative agent.
 
@@ -43,7 +44,7 @@ def evaluate(run: str | Path, *others: str | Path, **options: Any) -> dict[str, 
     return found.figures | {"verdict": found.verdict.sentence, "helped": found.verdict.helped}
 
 
-def examine(paths: Sequence[str | Path], options: Mapping[str, Any]) -> Findings:
+def examine(paths: Sequence[str | Place], options: Mapping[str, Any]) -> Findings:
     runs = _open(paths)
     ours = setup_of(runs[0])
     for run in runs[1:]:
@@ -62,8 +63,8 @@ def examine(paths: Sequence[str | Path], options: Mapping[str, Any]) -> Findings
 
 
 def report(
-    run: str | Path, *others: str | Path, out: str | Path | None = None, **options: Any
-) -> Path:
+    run: str | Place, *others: str | Place, out: str | Path | None = None, **options: Any
+) -> Place:
     """Writes the page, by default into the first run, and returns its path.
 
     With no `options` it shows each run's last evaluation, and measures only those that have none.
@@ -72,7 +73,7 @@ def report(
     from storyray.evaluation.narrative import report as narrative_pages
 
     runs = _open([run, *others])
-    page = runs[0].path / "report.html" if out is None else Path(out).expanduser().resolve()
+    page = runs[0].path / "report.html" if out is None else locate(out)
     if page.exists() and not (page.is_file() and pages.SIGNATURE.encode() in page.read_bytes()):
         raise StoryrayError(f"{page} exists and is not a report. Choose another --out.")
     sections = [
@@ -111,5 +112,5 @@ def _compare(
     ]
 
 
-def _open(paths: Sequence[str | Path]) -> list[Run[Any, Any]]:
+def _open(paths: Sequence[str | Place]) -> list[Run[Any, Any]]:
     return list(dict.fromkeys(map(open_run, paths)))

@@ -1,7 +1,6 @@
 """`storyray generate`. It starts no Ray and unpickles nothing."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
 
 from storyray.data.sentences import split_text
 from storyray.data.story import Story, clean
@@ -9,12 +8,13 @@ from storyray.errors import StoryrayError
 from storyray.models.policy import Sampling
 from storyray.runs.endings import EndingRun
 from storyray.runs.writer import ROWS_AT_ONCE, Completion, Writer
+from storyray.storage import Place
 
 Context = str | Sequence[str]
 
 
 def generate(
-    run: str | Path,
+    run: str | Place,
     contexts: str | Iterable[Context],
     *,
     stage: str | None = None,

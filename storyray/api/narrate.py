@@ -1,7 +1,6 @@
 """`storyray narrate`. It starts no Ray and unpickles nothing."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 from storyray.api.generate import sentences_of
 from storyray.errors import StoryrayError
@@ -9,21 +8,22 @@ from storyray.runs.endings import EndingRun
 from storyray.runs.narrative import NarrativeRun
 from storyray.runs.narrator import Narrator, take_turns
 from storyray.runs.writer import Writer
+from storyray.storage import Place
 
 _MOST_STORIES = 100_000
 
 
 def narrate(
-    run: str | Path,
+    run: str | Place,
     count: int = 1,
     *,
     seed: int = 0,
     method: str = "agent",
     start: str | Sequence[str] | None = None,
     topic: str | None = None,
-    partner: str | Path | None = None,
+    partner: str | Place | None = None,
     turn: int = 2,
-    ending: str | Path | None = None,
+    ending: str | Place | None = None,
 ) -> list[list[str]]:
     """Tells `count` stories, each a list of events.
 

@@ -24,6 +24,7 @@ from storyray.runs.narrator import Narrator
 from storyray.runs.networks import STAGES
 from storyray.runs.systems import open_run
 from storyray.runs.writer import Writer
+from storyray.storage import Place
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +33,7 @@ _AS_PUBLISHED = {"endings": (100, 3), "narrative": (10, 20)}  # stories and rate
 
 
 def create_study(
-    run: str | Path,
+    run: str | Place,
     out: str | Path,
     *,
     data: str | Path | None = None,

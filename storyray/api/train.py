@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from storyray.config.loading import load_settings
+from storyray.distributed.dispatch import fit_for, trainer_for
 from storyray.training.progress import Progress
 
 if TYPE_CHECKING:
@@ -37,7 +38,7 @@ def train(
     run = RUNS[settings.system].at(out)
     resumed = run.exists
     source = None if reuse is None or resumed else run.open(reuse)
-    with claim(run, settings, data, source) as material:
+    with fit_for(run.path, address), claim(run, settings, data, source) as material:
         if not run.unfinished_phases():
             *_, last = settings.PHASES
             steps = run.results[last]["steps"]
@@ -45,18 +46,7 @@ def train(
             return run
         from storyray.distributed.session import connect
 
-        trainer = _trainer(settings.system)  # first, since importing RLlib resets its logger
+        trainer = trainer_for(settings.system)  # first, since importing RLlib resets its logger
         with connect(address, run.path / "logs"):
             trainer(run, material, resumed, on_progress)
     return run
-
-
-def _trainer(system: str) -> Callable[..., None]:
-    """Ray Train and RLlib each take seconds to import."""
-    if system == "narrative":
-        from storyray.distributed.narrative import train_on_rllib
-
-        return train_on_rllib
-    from storyray.distributed.training import train_on_ray
-
-    return train_on_ray

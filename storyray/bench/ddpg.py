@@ -116,7 +116,7 @@ class _TwoTowers(nn.Module):
 
     def q1_forward(self, states: Tensor, actions: Tensor) -> Tensor:
         with torch.no_grad():  # as in our own actor's loss
-            situation = self.critic.state(states)
+            situation = self.critic.situations(states)
         return self.critic.value(situation, actions)[:, None]
 
     def set_training_mode(self, mode: bool) -> None:

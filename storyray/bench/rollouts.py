@@ -23,6 +23,7 @@ from storyray.models.policy import Policy, Sampling
 from storyray.models.randomness import example_keys
 from storyray.models.tokens import PAD, is_word
 from storyray.runs.networks import Networks, require_run
+from storyray.storage import locate
 
 CONTEXTS, ROLLOUTS = 32, 8
 LENGTH = 22  # 20 words in subwords, and the end token
@@ -36,8 +37,8 @@ def bench_rollouts(
     Our side is what a sampler and a scorer run. It also draws the endings; the baseline is given
     them. Each turn has other contexts.
     """
-    require_run(Path(run))
-    networks = Networks(Path(run))
+    require_run(locate(run))
+    networks = Networks(locate(run))
     stage = networks.choose_stage()
     if device not in (None, "cpu", "cuda") or (device == "cuda" and not torch.cuda.is_available()):
         raise StoryrayError(f"This machine has no device '{device}'.")

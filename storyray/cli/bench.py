@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 import storyray
-from storyray.cli.options import AsJson, Data, RunFolder
+from storyray.cli.options import AsJson, Data, Overrides, RunFolder
 from storyray.cli.tables import print_figures
 
 app = typer.Typer(help="Measure speed. Run these on an idle machine.", no_args_is_help=True)
@@ -48,9 +48,7 @@ def preparation(data: Data, as_json: AsJson = False) -> None:
 
 @app.command()
 def ddpg(
-    overrides: Annotated[
-        list[str] | None, typer.Argument(metavar="[KEY=VALUE]...", help="For both sides.")
-    ] = None,
+    overrides: Overrides = None,
     rounds: Annotated[int, typer.Option(min=1, help="Of playing and learning.")] = 4,
     as_json: AsJson = False,
 ) -> None:

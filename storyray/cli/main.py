@@ -2,17 +2,17 @@
 
 import io
 import logging
+import signal
 import sys
 from dataclasses import asdict
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
 import storyray
-from storyray.cli import bench, evaluation
-from storyray.cli.options import AsJson, Data, RunFolder
-from storyray.cli.progress import Notices, console, show_progress
+from storyray.cli import bench, cluster, evaluation
+from storyray.cli.options import Address, AsJson, Data, Overrides, Reuse, RunFolder, TrainingData
+from storyray.cli.progress import Notices, console, resumable
 from storyray.cli.tables import print_json, print_results
 from storyray.errors import StoryrayError
 
@@ -32,6 +32,7 @@ app.add_typer(bench.app, name="bench")
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # whatever the locale, since stories are any text
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # as `ray job stop` sends
     log = logging.getLogger("storyray")
     log.addHandler(Notices())
     log.setLevel(logging.INFO)
@@ -60,10 +61,10 @@ def options(
 
 @app.command()
 def demo(
-    out: Annotated[Path, typer.Option(metavar="RUN", help="The run folder.")] = Path("runs/demo"),
+    out: Annotated[str, typer.Option(metavar="RUN", help="The run folder.")] = "runs/demo",
 ) -> None:
     """Train the whole ending pipeline on a small generated sample."""
-    with show_progress() as show:
+    with resumable() as show:
         done = storyray.demo(out, show)
     print_results(done.run.results)
     for completions in zip(*done.completions.values(), strict=True):
@@ -79,28 +80,17 @@ def train(
     recipe: Annotated[
         str, typer.Argument(help="A bundled name, such as cpu or narrative, or a YAML file.")
     ],
-    data: Annotated[str, typer.Option("--data", metavar="DATA", help="The stories to learn from.")],
+    data: TrainingData,
     out: Annotated[str, typer.Option(metavar="RUN", help="The run folder to make or resume.")],
-    overrides: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="[KEY=VALUE]...", help="Settings; `storyray settings` lists them."),
-    ] = None,
-    reuse: Annotated[
-        str | None, typer.Option("--from", metavar="RUN", help="Take this run's pre-training.")
-    ] = None,
-    address: Annotated[
-        str | None, typer.Option(metavar="HOST:PORT", help="Join this Ray cluster.")
-    ] = None,
+    overrides: Overrides = None,
+    reuse: Reuse = None,
+    address: Address = None,
 ) -> None:
     """Train an ending generator or a narrative agent, or resume its run."""
-    try:
-        with show_progress() as show:
-            run = storyray.train(
-                recipe, data, out, overrides or (), reuse=reuse, address=address, on_progress=show
-            )
-    except KeyboardInterrupt:
-        console.print("Stopped. The same command resumes from the last checkpoint.")
-        raise
+    with resumable() as show:
+        run = storyray.train(
+            recipe, data, out, overrides or (), reuse=reuse, address=address, on_progress=show
+        )
     print_results(run.results)
 
 
@@ -178,8 +168,14 @@ def narrate(
             print(*story)
 
 
-app.command()(evaluation.evaluate)
-app.command()(evaluation.report)
+for command in (
+    evaluation.evaluate,
+    evaluation.report,
+    cluster.tune,
+    cluster.doctor,
+    cluster.workspace,
+):
+    app.command()(command)
 
 
 @app.command()

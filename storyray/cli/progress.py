@@ -96,3 +96,14 @@ def show_progress() -> Iterator[Callable[[Progress], None]]:
         return
     with Live(console=console, auto_refresh=False, transient=True) as live:
         yield redraw
+
+
+@contextmanager
+def resumable() -> Iterator[Callable[[Progress], None]]:
+    """Shows progress, and on being stopped says how to go on."""
+    try:
+        with show_progress() as show:
+            yield show
+    except KeyboardInterrupt:
+        console.print("Stopped. The same command resumes from the last checkpoint.")
+        raise

@@ -1,9 +1,9 @@
 """Recipes and `key=value` overrides in, checked settings out."""
 
 import difflib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import yaml
 from pydantic import BaseModel, ValidationError
@@ -12,8 +12,9 @@ from pydantic.fields import FieldInfo
 from storyray.config.section import Section
 from storyray.config.settings import SYSTEMS, Settings
 from storyray.errors import StoryrayError
+from storyray.storage import Place, locate
 
-S = TypeVar("S", bound=Settings)
+S = TypeVar("S", bound=Section)
 Layer = tuple[str, Mapping[str, Any]]  # where some settings come from, and their values
 
 RECIPES = Path(__file__).parent / "recipes"
@@ -24,31 +25,37 @@ def bundled_recipes() -> list[str]:
     return sorted(path.stem for path in RECIPES.glob("*.yaml"))
 
 
-def load_settings(recipe: str | Path, overrides: Iterable[str] = ()) -> Settings:
+def load_settings(recipe: str | Place, overrides: Iterable[str] = ()) -> Settings:
     """The defaults, then `recipe` (a bundled name or a YAML file), then `overrides`."""
-    layers = _read_recipe(str(recipe), Path(), ())
-    for override in overrides:
-        key, equals, text = override.partition("=")
-        if not equals:
-            raise StoryrayError(f"'{override}' is not a setting. Write settings as key=value.")
-        layers.append(("", {key.strip(): _parse(text, f"'{override}'")}))
+    return merge([*read_recipe(str(recipe)), *(("", dict([split(each)])) for each in overrides)])
+
+
+def split(override: str) -> tuple[str, Any]:
+    key, equals, text = override.partition("=")
+    if not equals:
+        raise StoryrayError(f"'{override}' is not a setting. Write settings as key=value.")
+    return key.strip(), _parse(text, f"'{override}'")
+
+
+def merge(layers: Sequence[Layer]) -> Settings:
+    """Later layers win. The last to name a system decides which settings there are."""
     named = [str(values["system"]) for _, values in layers if "system" in values]
     system = named[-1] if named else "endings"
     if system not in SYSTEMS:
         raise StoryrayError(f"There is no system '{system}'. Choose {' or '.join(SYSTEMS)}.")
     kind, flat = SYSTEMS[system], dict[str, Any]()
     for source, values in layers:
-        flat |= _checked(kind, values, source)
-    return _build(kind, flat)
+        flat |= checked(kind, values, source)
+    return build(kind, flat)
 
 
 def replace(settings: S, changes: Mapping[str, Any]) -> S:
     """A copy with the dotted keys of `changes` set."""
-    return _build(type(settings), flatten(settings) | _checked(type(settings), changes))
+    return build(type(settings), flatten(settings) | checked(type(settings), changes))
 
 
-def flatten(settings: Settings) -> dict[str, Any]:
-    return _checked(type(settings), settings.model_dump())
+def flatten(settings: Section) -> dict[str, Any]:
+    return checked(type(settings), settings.model_dump())
 
 
 def to_yaml(settings: Settings) -> str:
@@ -87,26 +94,40 @@ def _parse(text: str | bytes, source: str) -> Any:
         raise StoryrayError(f"{source}: not text that YAML can hold. Save it as UTF-8.") from None
 
 
-def _read_recipe(name: str, folder: Path, parents: tuple[Path, ...]) -> list[Layer]:
-    path = RECIPES / f"{name}.yaml" if name in bundled_recipes() else folder / name
+def read_document(
+    name: str, folder: Place | None, bundled: Path, kind: str
+) -> tuple[Place, dict[str, Any]]:
+    """A `bundled` file by its bare name, or a YAML file that is relative to `folder`."""
+    names = sorted(path.stem for path in bundled.glob("*.yaml"))
+    if name in names:
+        path: Place = bundled / f"{name}.yaml"
+    else:
+        path = locate(name if folder is None or "://" in name else folder / name)
     if not path.is_file():
         raise StoryrayError(
-            f"There is no recipe '{name}'.{_suggest(name, bundled_recipes())} "
-            f"Give a YAML file or one of: {', '.join(bundled_recipes())}."
+            f"There is no {kind} '{name}'.{suggest(name, names)} "
+            f"Give a YAML file or one of: {', '.join(names)}."
         )
-    if path.resolve() in parents:
-        raise StoryrayError(f"{path} extends itself.")
-    if path.stat().st_size > MAX_RECIPE_BYTES:
-        raise StoryrayError(f"{path} is too large for a recipe ({MAX_RECIPE_BYTES} bytes at most).")
+    if isinstance(path, Path) and path.stat().st_size > MAX_RECIPE_BYTES:
+        raise StoryrayError(f"{path} is too large for a {kind} ({MAX_RECIPE_BYTES} bytes at most).")
     document = _parse(path.read_bytes(), str(path)) or {}
     if not isinstance(document, dict):
-        raise StoryrayError(f"{path} is not a recipe: it should map settings to values.")
+        raise StoryrayError(f"{path} is not a {kind}: it should map settings to values.")
+    return path, document
+
+
+def read_recipe(
+    name: str, folder: Place | None = None, parents: tuple[Place, ...] = ()
+) -> list[Layer]:
+    path, document = read_document(name, folder, RECIPES, "recipe")
+    if path in parents:
+        raise StoryrayError(f"{path} extends itself.")
     base = document.pop("extends", None)
-    inherited = _read_recipe(str(base), path.parent, (*parents, path.resolve())) if base else []
+    inherited = read_recipe(str(base), path.parent, (*parents, path)) if base else []
     return [*inherited, (f"{path}: ", document)]
 
 
-def _checked(
+def checked(
     kind: type[Section], values: Mapping[str, Any], source: str = "", prefix: str = ""
 ) -> dict[str, Any]:
     """`values` under dotted keys, each of them a real setting."""
@@ -118,17 +139,17 @@ def _checked(
         if key in known:
             flat[key] = value
         elif inside and isinstance(value, Mapping | None):
-            flat |= _checked(kind, value or {}, source, f"{key}.")
+            flat |= checked(kind, value or {}, source, f"{key}.")
         elif inside:
             raise StoryrayError(f"{source}'{key}' is a section. Set one of: {', '.join(inside)}.")
         else:
             others = [system for system in SYSTEMS if key in dict(declared(SYSTEMS[system]))]
-            hint = f" It belongs to the {others[0]} system." if others else _suggest(key, known)
+            hint = f" It belongs to the {others[0]} system." if others else suggest(key, known)
             raise StoryrayError(f"{source}There is no setting '{key}'.{hint}")
     return flat
 
 
-def _suggest(wrong: str, choices: Iterable[str]) -> str:
+def suggest(wrong: str, choices: Iterable[str]) -> str:
     # A key can be close as a whole, as a section, or as a last part that lacks its section.
     meanings: dict[str, list[str]] = {}
     for choice in choices:
@@ -143,7 +164,7 @@ def _suggest(wrong: str, choices: Iterable[str]) -> str:
     )
 
 
-def _build(kind: type[S], flat: Mapping[str, Any]) -> S:
+def build(kind: type[S], flat: Mapping[str, Any]) -> S:
     nested: dict[str, Any] = {}
     for key, value in flat.items():
         *sections, name = key.split(".")
@@ -152,7 +173,7 @@ def _build(kind: type[S], flat: Mapping[str, Any]) -> S:
             place = place.setdefault(section, {})
         place[name] = value
     try:
-        return cast(S, kind.model_validate(nested))
+        return kind.model_validate(nested)
     except ValidationError as error:
         problems = []
         for problem in error.errors():

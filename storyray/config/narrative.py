@@ -90,7 +90,7 @@ class DdpgSettings(Section):
     """How far the target networks move towards the learned ones at each update."""
     noise: float = Field(1.0, ge=0)
     """The standard deviation of exploration at first, where actions run from -1 to 1."""
-    final_noise: float = Field(0.1, ge=0)
+    final_noise: float = Field(0.15, ge=0)
     """What the noise decays towards."""
     noise_half_life: float = Field(20, gt=0)
     """Rounds in which the noise goes half of the way there."""

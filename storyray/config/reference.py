@@ -8,6 +8,7 @@ from typing import Any, get_args
 from pydantic.fields import FieldInfo
 
 from storyray.config.loading import declared, flatten, load_settings
+from storyray.config.section import Section
 
 _BOUNDS = {"gt": ">", "ge": "≥", "lt": "<", "le": "≤"}
 
@@ -15,22 +16,19 @@ _BOUNDS = {"gt": ">", "ge": "≥", "lt": "<", "le": "≤"}
 def describe(recipe: str) -> str:
     return "\n".join(
         f"{key}={value}  ({allowed})\n" + textwrap.indent(textwrap.fill(meaning, 90), "    ")
-        for key, value, allowed, meaning in _entries(recipe)
+        for key, value, allowed, meaning in _entries(load_settings(recipe))
     )
 
 
-def markdown_table(recipe: str) -> str:
+def markdown_table(name: str, settings: Section) -> str:
     rows = [
         f"| `{key}` | {value} | {allowed} | {meaning} |"
-        for key, value, allowed, meaning in _entries(recipe)
+        for key, value, allowed, meaning in _entries(settings)
     ]
-    return "\n".join(
-        [f"| setting | in `{recipe}` | allowed | meaning |", "|---|---|---|---|", *rows]
-    )
+    return "\n".join([f"| setting | in `{name}` | allowed | meaning |", "|---|---|---|---|", *rows])
 
 
-def _entries(recipe: str) -> Iterator[tuple[str, str, str, str]]:
-    settings = load_settings(recipe)
+def _entries(settings: Section) -> Iterator[tuple[str, str, str, str]]:
     values = flatten(settings)
     for key, field in declared(type(settings)):
         yield key, json.dumps(values[key]).strip('"'), _allowed(field), str(field.description)

@@ -22,6 +22,7 @@ from storyray.data.space import WordSpace
 from storyray.data.story import Story
 from storyray.data.tokenizer import Tokenizer, words_predicted
 from storyray.errors import StoryrayError
+from storyray.storage import Place
 
 _BATCH = 2000
 _LONGEST_AUTOMATIC_ENDING = 128
@@ -98,7 +99,7 @@ class Stories:
 
 
 @contextmanager
-def load_stories(data: str | Path, settings: DataSettings | CorpusSettings) -> Iterator[Stories]:
+def load_stories(data: str | Place, settings: DataSettings | CorpusSettings) -> Iterator[Stories]:
     """Reads DATA once into a scratch table. No cache outlives it, so none can be stale."""
     import datasets
     import pyarrow as pa
@@ -121,7 +122,7 @@ def load_stories(data: str | Path, settings: DataSettings | CorpusSettings) -> I
         yield Stories(datasets.Dataset.from_file(path), digest.hexdigest(), split, capped)
 
 
-def _training_stories(data: str | Path) -> Iterator[Story]:
+def _training_stories(data: str | Place) -> Iterator[Story]:
     for story in read_whole_stories(data):
         if story.candidates:
             raise StoryrayError(
@@ -132,7 +133,7 @@ def _training_stories(data: str | Path) -> Iterator[Story]:
 
 
 def _assign_splits(
-    identities: NDArray[np.uint64], held_out: int, data: str | Path
+    identities: NDArray[np.uint64], held_out: int, data: str | Place
 ) -> NDArray[np.int64]:
     """Holds out the stories with the lowest hashes, so that copies of a story stay together."""
     distinct, rank = np.unique(identities, return_inverse=True)

@@ -19,6 +19,7 @@ from storyray.data.sample import sample_stories
 from storyray.data.scheherazade import read_story_file
 from storyray.data.story import Story, printable
 from storyray.errors import StoryrayError
+from storyray.storage import Place, open_filesystem
 
 SAMPLE = "sample"
 SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet", ".txt", ".story")
@@ -31,7 +32,7 @@ _SHORT_SHARE = 0.005
 _HUB_NAME = re.compile(r"([\w-]+)/[\w.-]+(:\w+)?")
 
 
-def read_stories(data: str | Path) -> Iterator[Story]:
+def read_stories(data: str | Place) -> Iterator[Story]:
     """Streams the stories of a file, a folder, a URI, a Hub data set or the bundled `sample`."""
     empty = True
     for story in _read(str(data)):
@@ -41,7 +42,7 @@ def read_stories(data: str | Path) -> Iterator[Story]:
         raise StoryrayError(f"{public_name(data)}: it holds no stories.")
 
 
-def public_name(data: str | Path) -> str:
+def public_name(data: str | Place) -> str:
     """DATA as messages and runs name it: without the password or signature that a URI may carry."""
     if "://" not in str(data):
         return str(data)
@@ -49,7 +50,7 @@ def public_name(data: str | Path) -> str:
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
 
 
-def read_whole_stories(data: str | Path) -> Iterator[Story]:
+def read_whole_stories(data: str | Place) -> Iterator[Story]:
     """As `read_stories`, where each must have an ending, of its own or to choose.
 
     Large corpora hold a few stories with no full stops, which read as one sentence. Those are left
@@ -96,13 +97,19 @@ def read_files(
     except FileNotFoundError:
         raise StoryrayError(f"{shown}: there is no such file or folder.") from None
     except OSError as error:
-        raise StoryrayError(
-            f"{shown}: cannot be read ({error.strerror or type(error).__name__})."
-        ) from None
+        raise StoryrayError(f"{shown}: cannot be read ({_reason(error, data)}).") from None
+
+
+def _reason(error: OSError, data: str) -> str:
+    """A driver's own words may quote the URI, so they are shown only when it holds no secret."""
+    return error.strerror or (str(error) if public_name(data) == data else type(error).__name__)
 
 
 def as_text(stream: Any) -> TextIO:
-    return io.TextIOWrapper(stream, encoding="utf-8-sig", errors="surrogateescape")
+    # Buffered, or each line of a file in a bucket could be a request.
+    return io.TextIOWrapper(
+        io.BufferedReader(stream, 2**22), encoding="utf-8-sig", errors="surrogateescape"
+    )
 
 
 def _is_hub_name(data: str) -> bool:
@@ -115,10 +122,9 @@ def _open_filesystem(data: str) -> tuple[Any, str]:
     if "://" not in data:
         return fsspec.filesystem("file"), data
     try:
-        filesystem, path = fsspec.url_to_fs(data)
+        return open_filesystem(data)
     except (ImportError, ValueError) as error:
         raise StoryrayError(f"{public_name(data)}: {error}") from None
-    return filesystem, path
 
 
 def _files(

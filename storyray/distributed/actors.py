@@ -81,6 +81,7 @@ def _start(kind: type, networks: Sequence[Any], share: Share, precision: str) ->
     remote: Any = ray.remote(
         num_cpus=share.cpus,
         num_gpus=share.gpus,
+        resources=share.custom,
         # Orders carry their weights, so a call can be repeated on a restarted actor.
         max_restarts=-1,
         max_task_retries=3,

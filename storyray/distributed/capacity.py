@@ -11,7 +11,7 @@ from ray._private import ray_constants, state
 from ray.autoscaler._private.util import format_readonly_node_type
 from ray.experimental import internal_kv
 
-from storyray.distributed.placement import Capacity, Node
+from storyray.distributed.placement import POOLS, Capacity, Node
 from storyray.distributed.session import private_folder
 
 _MOST_NODES_OF_A_KIND = 256
@@ -44,4 +44,5 @@ def _first_autoscaler_manages_nodes() -> bool:
 
 
 def _node(resources: dict[str, float]) -> Node:
-    return Node(resources.get("CPU", 0), int(resources.get("GPU", 0)))
+    pools = frozenset(POOLS.values()) & set(resources)
+    return Node(resources.get("CPU", 0), int(resources.get("GPU", 0)), pools)

@@ -22,8 +22,8 @@ from ray.util.queue import Empty, Queue
 from storyray.config.endings import EndingSettings
 from storyray.distributed.actors import Actors, RayCrew
 from storyray.distributed.capacity import read_capacity
-from storyray.distributed.placement import Plan, make_plan
-from storyray.distributed.process_group import FileRendezvous
+from storyray.distributed.placement import Plan, fits, make_plan
+from storyray.distributed.process_group import FileRendezvous, NodeInterface
 from storyray.distributed.session import environment, private_folder
 from storyray.errors import StoryrayError
 from storyray.models.discriminator import Discriminator
@@ -65,10 +65,40 @@ class Worker:
 def launch(
     job: Callable[[Worker], None], settings: EndingSettings, receive: Callable[[Any], None]
 ) -> None:
-    """Runs `job` on each trainer of the connected cluster, and again if a trainer dies."""
-    resources = settings.resources
+    """Runs `job` on each trainer of the connected cluster, and again if a trainer dies.
+
+    When a node is lost that the roles cannot do without, they are fitted to the rest.
+    """
+    while True:
+        try:
+            return _launch(job, settings, receive)
+        except _Shrunk:
+            log.warning("The cluster has lost a node. Fitting the roles to what is left.")
+
+
+class _Shrunk(Exception):
+    pass
+
+
+def _live_nodes() -> set[str]:
+    return {node["NodeID"] for node in ray.nodes() if node["Alive"]}
+
+
+def _launch(
+    job: Callable[[Worker], None], settings: EndingSettings, receive: Callable[[Any], None]
+) -> None:
+    resources, known = settings.resources, _live_nodes()
     plan = make_plan(resources, read_capacity(), take_turns=settings.adversarial.max_lag == 0)
     log.info(f"Starting {plan}.")
+
+    def check() -> None:
+        """Ray would keep a lost node's actors waiting for ever for room that is gone."""
+        live = _live_nodes()
+        if known - live and not fits(plan, read_capacity()):
+            raise _Shrunk
+        known.clear()
+        known.update(live)
+
     here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
     messages = Queue(actor_options={"num_cpus": 0, "label_selector": here})
     patience = {"RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": str(resources.wait_seconds)}
@@ -79,7 +109,8 @@ def launch(
             scaling_config=ray.train.ScalingConfig(
                 num_workers=plan.trainers.count,
                 use_gpu=plan.trainers.gpus > 0,
-                resources_per_worker={"CPU": plan.trainers.cpus, "GPU": plan.trainers.gpus},
+                resources_per_worker={"CPU": plan.trainers.cpus, "GPU": plan.trainers.gpus}
+                | plan.trainers.custom,
             ),
             # Checkpoints go to the run folder, in a format that outlasts a version of Ray.
             run_config=ray.train.RunConfig(
@@ -91,7 +122,7 @@ def launch(
             ),
         )
         try:
-            _supervise(_fit_in_background(trainer), messages, receive)
+            _supervise(_fit_in_background(trainer), messages, receive, check)
         except ray.train.ControllerError as error:
             raise StoryrayError(
                 f"Ray could not start the trainers ({plan}). Ask for less, free the cluster, or "
@@ -104,7 +135,7 @@ def launch(
 def _torch_config(plan: Plan) -> TorchConfig:
     backend, folder = "nccl" if plan.trainers.gpus else "gloo", private_folder()
     if folder is None and plan.trainers.count > 1:
-        return TorchConfig(backend)  # the trainers may be on different nodes
+        return NodeInterface(backend)  # the trainers may be on different nodes
     return FileRendezvous(backend, folder=folder or Path())
 
 
@@ -122,7 +153,12 @@ def _fit_in_background(trainer: TorchTrainer) -> "Future[Any]":
     return outcome
 
 
-def _supervise(fitting: "Future[Any]", messages: Queue, receive: Callable[[Any], None]) -> None:
+def _supervise(
+    fitting: "Future[Any]",
+    messages: Queue,
+    receive: Callable[[Any], None],
+    idle: Callable[[], None],
+) -> None:
     """Relays messages until the fit ends. However this is left, no trainer goes on after it."""
     controller = None
     try:
@@ -130,6 +166,7 @@ def _supervise(fitting: "Future[Any]", messages: Queue, receive: Callable[[Any],
             try:
                 message = messages.get(timeout=1)
             except Empty:
+                idle()
                 continue
             if isinstance(message, StoryrayError):
                 raise message

@@ -23,14 +23,18 @@ log = logging.getLogger(__name__)
 
 
 def train_on_rllib(
-    run: NarrativeRun, anthology: Anthology, resumed: bool, report: Callable[[Progress], None]
+    run: NarrativeRun,
+    anthology: Anthology,
+    resumed: bool,
+    report: Callable[[Progress], None],
+    until: str | None = None,
 ) -> None:
     with ExitStack() as stack:
 
         def start(make_envs: MakeEnvs) -> DDPG:
             return stack.enter_context(running(run.settings, make_envs))
 
-        train_narrative(run, anthology, start, report, resumed)
+        train_narrative(run, anthology, start, report, resumed, until)
 
 
 @contextmanager

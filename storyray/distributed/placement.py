@@ -10,6 +10,13 @@ from storyray.errors import StoryrayError
 
 ROLES = ("trainers", "samplers", "scorers")
 
+POOLS = {
+    "trainers": "storyray_trainers",
+    "samplers": "storyray_actors",
+    "scorers": "storyray_actors",
+}
+"""Where any node has one of these as a custom resource, the role runs on such nodes alone."""
+
 # Roughly each role's part of an adversarial step's arithmetic.
 _CPU_PARTS = {"trainers": 0.3, "samplers": 0.55, "scorers": 0.15}
 # Beyond this these networks gain little, so a cluster that others use keeps the rest.
@@ -22,6 +29,7 @@ _SHARED_TRAINER_GPU = 0.52
 class Node:
     cpus: float
     gpus: int
+    pools: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -42,6 +50,12 @@ class Share:
     cpus: float
     gpus: float
     threads: int
+    pool: str | None = None
+
+    @property
+    def custom(self) -> dict[str, float]:
+        """The custom resources to ask Ray for."""
+        return {self.pool: 0.001} if self.pool else {}
 
 
 @dataclass(frozen=True)
@@ -64,24 +78,43 @@ def make_plan(resources: ResourceSettings, capacity: Capacity, take_turns: bool)
     """With `take_turns` only one role works at a time, so each may use the whole machine."""
     cores = max(1, int(sum(node.cpus for node in capacity.nodes)))
     gpus = _gpu_shares(resources, capacity.nodes)
-    # Shares that add up can still fail to pack into the nodes, so smaller ones are tried in turn.
-    for scale in (2**-halvings for halvings in range(8)):
+
+    def scaled(scale: float) -> dict[str, Share]:
         shares = {}
         for role in ROLES:
-            asked = getattr(resources, role)
-            fair = _CPU_PARTS[role] * cores / asked.count * scale
-            fitted = _grantable(fair if capacity.private else min(fair, _MOST_SHARED_CPUS))
-            cpus = fitted if asked.cpus is None else asked.cpus
+            asked, pool = getattr(resources, role), _pool(role, capacity.nodes)
+            fair = _CPU_PARTS[role] * cores / asked.count
+            if not capacity.private:
+                largest = max(node.cpus for node in capacity.nodes if _admits(node, pool))
+                fair = min(fair, _MOST_SHARED_CPUS, largest or 1)
+            cpus = _grantable(fair * scale) if asked.cpus is None else asked.cpus
             whole_machine = capacity.private and take_turns and asked.cpus is None
             threads = asked.threads or max(1, cores // asked.count if whole_machine else int(cpus))
-            shares[role] = Share(asked.count, cpus, gpus[role], threads)
-        problem = _shortfall(shares, capacity.nodes)
-        if problem is None or capacity.may_grow:
-            trainers, alone = resources.trainers, shares["trainers"].threads
-            if capacity.private and trainers.threads is None and trainers.cpus is None:
-                alone = max(1, cores // trainers.count)
-            return Plan(**shares, threads_alone=alone)
-    raise StoryrayError(problem)
+            shares[role] = Share(asked.count, cpus, gpus[role], threads, pool)
+        return shares
+
+    # Shares that add up can still fail to pack into the nodes, so smaller ones are tried in turn.
+    offers = [scaled(2**-halvings) for halvings in range(8)]
+    fitting = [shares for shares in offers if not _shortfall(shares, capacity.nodes)]
+    if not fitting and not capacity.may_grow:
+        raise StoryrayError(_shortfall(offers[-1], capacity.nodes))
+    shares, trainers = (fitting or offers)[0], resources.trainers
+    alone = shares["trainers"].threads
+    if capacity.private and trainers.threads is None and trainers.cpus is None:
+        alone = max(1, cores // trainers.count)
+    return Plan(**shares, threads_alone=alone)
+
+
+def fits(plan: Plan, capacity: Capacity) -> bool:
+    return not _shortfall({role: getattr(plan, role) for role in ROLES}, capacity.nodes)
+
+
+def _pool(role: str, nodes: Sequence[Node]) -> str | None:
+    return POOLS[role] if any(POOLS[role] in node.pools for node in nodes) else None
+
+
+def _admits(node: Node, pool: str | None) -> bool:
+    return pool is None or pool in node.pools
 
 
 def runner_cpus(runners: int, capacity: Capacity) -> float:
@@ -95,6 +128,21 @@ def runner_cpus(runners: int, capacity: Capacity) -> float:
             "Lower resources.runners, or add CPUs."
         )
     return share
+
+
+def trial_slots(cpus: float, gpus: float, capacity: Capacity) -> int:
+    """How many trials of that size run at once. Those with no GPU do not count on GPU pools."""
+    nodes = [node for node in capacity.nodes if gpus or not node.pools] or capacity.nodes
+    slots = sum(
+        int(min(node.cpus / cpus, node.gpus * int(1 / gpus) if gpus else math.inf) + 1e-6)
+        for node in nodes
+    )
+    if not slots and not capacity.may_grow:
+        raise StoryrayError(
+            f"No node of this cluster has {cpus:g} CPUs and {gpus:g} GPUs for a trial. Lower "
+            "trial.cpus or trial.gpus."
+        )
+    return max(slots, 1)
 
 
 def _grantable(cpus: float) -> float:
@@ -123,7 +171,7 @@ def _gpu_shares(resources: ResourceSettings, nodes: Sequence[Node]) -> dict[str,
             role: fitted[role] if asked[role].gpus is None else asked[role].gpus for role in ROLES
         }
         if not _shortfall(
-            {role: Share(asked[role].count, 0, gpus[role], 1) for role in ROLES}, nodes
+            {r: Share(asked[r].count, 0, gpus[r], 1, _pool(r, nodes)) for r in ROLES}, nodes
         ):
             break
     return gpus
@@ -139,7 +187,7 @@ def _shortfall(shares: dict[str, Share], nodes: Sequence[Node]) -> str | None:
                 (free, -cpus[node], node, slot)
                 for node, slots in enumerate(gpus)
                 for slot, free in enumerate(slots)
-                if free >= share.gpus - 1e-6
+                if free >= share.gpus - 1e-6 and _admits(nodes[node], share.pool)
             ]
             fitting = [place for place in with_gpu if -place[1] >= share.cpus - 1e-6]
             if not fitting:
@@ -153,7 +201,7 @@ def _shortfall(shares: dict[str, Share], nodes: Sequence[Node]) -> str | None:
 def _explain(role: str, kind: str, shares: dict[str, Share], nodes: Sequence[Node]) -> str:
     unit = kind[:3].upper()
     asked = ", ".join(f"{name} {s.count} x {getattr(s, kind):g}" for name, s in shares.items())
-    have = [getattr(node, kind) for node in nodes]
+    have = [getattr(node, kind) for node in nodes if _admits(node, shares[role].pool)]
     return (
         f"The {role} can never be placed: the run asks for {unit}s as {asked}, and the cluster can "
         f"have {sum(have):g} in all, {max(have):g} on its largest node. Lower "

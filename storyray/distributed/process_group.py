@@ -1,14 +1,12 @@
-"""A process group for one machine that opens nothing to the network.
+"""How trainers find each other, on one machine and on several."""
 
-Ray Train's own meets through torch's TCP store, which listens on every interface whatever address
-it is given, and asks DNS for its peers' names. This one meets through a file.
-"""
-
+import os
 import uuid
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import psutil
 import ray
 from ray.train.torch import TorchConfig
 from ray.train.torch.config import _setup_torch_process_group, _TorchBackend
@@ -16,6 +14,9 @@ from ray.train.torch.config import _setup_torch_process_group, _TorchBackend
 
 @dataclass
 class FileRendezvous(TorchConfig):
+    """For one machine, with nothing opened to the network. Torch's TCP store listens on every
+    interface whatever address it is given, and asks DNS for its peers' names."""
+
     folder: Path = Path()
 
     @property
@@ -37,3 +38,23 @@ class _FileBackend(_TorchBackend):
             for rank in range(size)
         ]
         ray.get(joining)
+
+
+class NodeInterface(TorchConfig):
+    @property
+    def backend_cls(self) -> type:
+        return _InterfaceBackend
+
+
+class _InterfaceBackend(_TorchBackend):
+    def on_start(self, worker_group: Any, backend_config: Any) -> None:
+        worker_group.execute(use_rays_interface)
+        super().on_start(worker_group, backend_config)
+
+
+def use_rays_interface() -> None:
+    """Gloo would take the address of the host's name, which on Debian and Ubuntu is loopback."""
+    address = ray.util.get_node_ip_address()
+    for name, bound in psutil.net_if_addrs().items():
+        if any(each.address == address for each in bound):
+            os.environ.setdefault("GLOO_SOCKET_IFNAME", name)

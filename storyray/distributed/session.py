@@ -4,9 +4,11 @@ import logging
 import os
 import secrets
 import shutil
+import signal
 import site
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -17,7 +19,10 @@ import ray
 from ray._private import ray_constants, worker
 from ray._raylet import AuthenticationTokenLoader, Config  # type: ignore[attr-defined]
 
+from storyray.distributed.dispatch import cluster_address
 from storyray.errors import StoryrayError
+from storyray.runs.files import staged
+from storyray.storage import Place
 
 _SCRATCH = "STORYRAY_PRIVATE_RAY"
 _LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
@@ -29,17 +34,17 @@ def private_folder() -> Path | None:
 
 
 @contextmanager
-def connect(address: str | None = None, logs: Path | None = None) -> Iterator[None]:
+def connect(address: str | None = None, logs: Place | None = None) -> Iterator[None]:
     """Uses the Ray that is already connected, or `address`, or a Ray job's; else starts its own.
 
     Ray's own messages go to files under `logs`.
     """
-    address = address or os.environ.get("RAY_ADDRESS")  # which Ray sets inside a job
     with ExitStack() as stack:
-        stack.enter_context(_diverted_logging(logs))
+        folder = None if logs is None else stack.enter_context(staged(logs))[0]
+        stack.enter_context(_diverted_logging(folder))
         if not ray.is_initialized():
-            own = address in (None, "", "local")
-            stack.enter_context(_private(logs) if own else _joined(str(address)))
+            joined = cluster_address(address)
+            stack.enter_context(_private(folder) if joined is None else _joined(joined))
         yield
 
 
@@ -134,7 +139,10 @@ def _init(**options: Any) -> None:
     # Ray keeps its first authentication mode and token for the life of the process.
     Config.initialize("")
     AuthenticationTokenLoader.instance().reset_cache()
+    handler = signal.getsignal(signal.SIGTERM)
     ray.init(configure_logging=False, log_to_driver=False, **options)
+    if callable(handler) and threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, handler)  # Ray's own dumps a stack and skips our clean-up
 
 
 def _keep_logs(scratch: Path, logs: Path) -> None:

@@ -13,7 +13,11 @@ from storyray.training.progress import Progress
 
 
 def train_on_ray(
-    run: EndingRun, splits: Splits, resumed: bool, report: Callable[[Progress], None]
+    run: EndingRun,
+    splits: Splits,
+    resumed: bool,
+    report: Callable[[Progress], None],
+    until: str | None = None,
 ) -> None:
     """All phases share one `fit()`, since each costs many seconds to start."""
     shared = ray.put(splits)  # once; trainers on any node then read it in place
@@ -21,9 +25,9 @@ def train_on_ray(
     def job(worker: Worker) -> None:
         if not run.exists:
             raise StoryrayError(
-                f"A trainer's node cannot see {run.path}. Put --out on a shared mount."
+                f"A trainer's node cannot see {run.path}. Use a bucket or a shared mount."
             )
-        Trainer(run, ray.get(shared), worker.team, worker.hire, worker.send).train(resumed)
+        Trainer(run, ray.get(shared), worker.team, worker.hire, worker.send).train(resumed, until)
 
     try:
         launch(job, run.settings, report)

@@ -29,7 +29,7 @@ _PANELS = (
 )
 
 
-def render(sections: Sequence[dict[str, Any]]) -> str:
+def render(sections: Sequence[dict[str, Any]], headline: str | None = None) -> str:
     pages = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent / "pages"),
         autoescape=True,
@@ -37,7 +37,7 @@ def render(sections: Sequence[dict[str, Any]]) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    headline = sections[0]["verdict"].sentence
+    headline = headline or sections[0]["verdict"].sentence
     if len(sections) > 1:
         helped = sum(section["verdict"].helped == "yes" for section in sections)
         headline = f"Reinforcement learning helped in {helped} of these {len(sections)} set-ups."

@@ -3,7 +3,6 @@
 Shapes: B transitions, S the width of a state, A the width of an action.
 """
 
-import math
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -34,32 +33,47 @@ class AgentShape:
 
 
 class Actor(nn.Module):
+    """Two hidden layers, beside a linear path by which an action can follow the state directly."""
+
     def __init__(self, shape: AgentShape) -> None:
         super().__init__()
         self.shape = shape
         self.layers = _tower(shape.state, shape.hidden, shape.hidden, shape.action)
-        for weights in self.layers[-1].parameters():
+        self.direct = nn.Linear(shape.state, shape.action, bias=False)
+        for weights in (*self.layers[-1].parameters(), self.direct.weight):
             nn.init.uniform_(weights, -_FIRST_ACTIONS, _FIRST_ACTIONS)
 
     def forward(self, states: Tensor) -> Tensor:
-        return torch.tanh(self.layers(states))
+        return self.unbounded(states).tanh()
+
+    def unbounded(self, states: Tensor) -> Tensor:
+        return torch.add(self.layers(states), self.direct(states))
 
 
 class Critic(nn.Module):
-    """Q(s, a) is the dot product of a state's tower and an action's (Chourdakis and Reiss 2017)."""
+    """Q(s, a) is the dot product of a state's tower and an action's (Chourdakis and Reiss 2017).
+
+    The action's tower ends with the action itself, so that Q can be linear in all of its many
+    directions without spending a hidden unit on each.
+    """
 
     def __init__(self, shape: AgentShape) -> None:
         super().__init__()
         # A product of two free towers grows with the square of an error, and soon diverges.
         self.state = _tower(shape.state, shape.hidden, shape.hidden, shape.hidden, normalised=True)
         self.action = _tower(shape.action, shape.hidden, shape.hidden, normalised=True)
+        self.direct = nn.Linear(shape.state, shape.action)
+        self._scale = shape.hidden**-0.5  # as in attention, against growth with the width
 
     def forward(self, states: Tensor, actions: Tensor) -> Tensor:
-        return self.value(self.state(states), actions)
+        return self.value(self.situations(states), actions)
+
+    def situations(self, states: Tensor) -> Tensor:
+        """The state's tower."""
+        return torch.cat([self._scale * self.state(states), self.direct(states)], dim=1)
 
     def value(self, situations: Tensor, actions: Tensor) -> Tensor:
-        """Q from the state tower's output. Scaled as attention is, against growth with width."""
-        return torch.sum(situations * self.action(actions), dim=1) / math.sqrt(situations.shape[1])
+        return (situations * torch.cat([self.action(actions), actions], dim=1)).sum(1)
 
 
 class Agent(nn.Module):
@@ -83,9 +97,9 @@ def critic_loss(critic: Critic, target: Agent, batch: Transitions, discount: flo
 
 def actor_loss(agent: Agent, states: Tensor) -> Tensor:
     """-Q(s, actor(s)), and a slight pull from where tanh is flat and an actor would be stuck."""
-    unbounded = agent.actor.layers(states)
+    unbounded = agent.actor.unbounded(states)
     with torch.no_grad():  # with two towers, the state's needs no gradient
-        situation = agent.critic.state(states)
+        situation = agent.critic.situations(states)
     value = agent.critic.value(situation, unbounded.tanh())
     loss: Tensor = (_SATURATION * unbounded.square().sum(1) - value).mean()
     return loss

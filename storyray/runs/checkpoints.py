@@ -8,12 +8,12 @@ import logging
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from torch import Tensor
 
 from storyray.errors import StoryrayError
 from storyray.runs.files import read_tensors, write_tensors
+from storyray.storage import Place
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +30,7 @@ class Checkpoint:
 
 @dataclass(frozen=True)
 class Checkpoints:
-    folder: Path
+    folder: Place
     phases: Sequence[str]
 
     def save(self, checkpoint: Checkpoint) -> None:
@@ -52,7 +52,7 @@ class Checkpoints:
                     log.warning(f"{error} Going back to the checkpoint before it.")
         return None
 
-    def _listed(self) -> list[tuple[int, int, Path]]:
+    def _listed(self) -> list[tuple[int, int, Place]]:
         """Newest first."""
         name = re.compile(rf"({'|'.join(self.phases)})-(\d+)\.safetensors")
         matches = ((name.fullmatch(file.name), file) for file in self.folder.glob("*"))

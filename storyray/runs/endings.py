@@ -2,7 +2,6 @@
 
 import json
 import logging
-from pathlib import Path
 from typing import Self
 
 import torch
@@ -16,6 +15,7 @@ from storyray.data.tokenizer import Tokenizer
 from storyray.runs.files import read_tensors, read_text, write_atomically, write_tensors
 from storyray.runs.folder import Run
 from storyray.runs.networks import Networks
+from storyray.storage import Place
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +46,7 @@ class EndingRun(Run[EndingSettings, Splits]):
         tensors, _ = read_tensors(self.path / "data" / "seen.safetensors")
         return SeenSentences(tensors["hashes"].numpy())
 
-    def model_file(self, phase: str) -> Path:
+    def model_file(self, phase: str) -> Place:
         if phase == "discriminator":
             return self.networks.discriminator_file("mle")
         return self.networks.generator_file("mle" if phase == "mle" else "adversarial")

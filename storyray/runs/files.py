@@ -2,50 +2,83 @@
 
 import json
 import os
-from collections.abc import Mapping
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
+from safetensors import SafetensorError
+from safetensors.torch import load, save
 from torch import Tensor
 
 from storyray.errors import StoryrayError
+from storyray.storage import Place, Remote
 
 
-def write_atomically(path: Path, content: bytes | str) -> None:
+def write_atomically(path: Place, content: bytes | str) -> None:
+    content = content.encode() if isinstance(content, str) else content
+    if isinstance(path, Remote):
+        try:
+            path.write_bytes(content)
+        except FileNotFoundError as error:
+            raise StoryrayError(f"Cannot write {path}: {error}.") from None
+        return
     partial = path.with_name(f".{path.name}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with partial.open("wb") as file:
-            file.write(content.encode() if isinstance(content, str) else content)
+            file.write(content)
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
     except OSError as error:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):
+            partial.unlink()
         raise StoryrayError(f"Cannot write {path}: {error.strerror}.") from None
 
 
-def write_json(path: Path, value: Any) -> None:
+@contextmanager
+def staged(folder: Place) -> Iterator[tuple[Path, Callable[[], None]]]:
+    """A folder on a disk for files that grow, which a bucket's cannot, and a call that copies them
+    to `folder`. Leaving does too. A folder that is on a disk stands for itself."""
+    if isinstance(folder, Path):
+        yield folder, lambda: None
+        return
+    with tempfile.TemporaryDirectory(prefix="storyray-", ignore_cleanup_errors=True) as name:
+
+        def publish() -> None:
+            for file in filter(Path.is_file, Path(name).rglob("*")):
+                write_atomically(folder / file.relative_to(name).as_posix(), file.read_bytes())
+
+        try:
+            yield Path(name), publish
+        except BaseException:
+            with suppress(StoryrayError):  # the first error is the one to show
+                publish()
+            raise
+        publish()
+
+
+def write_json(path: Place, value: Any) -> None:
     write_atomically(path, json.dumps(value, indent=2, ensure_ascii=False) + "\n")
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Place) -> str:
     try:
-        return path.read_text("utf-8")
+        return path.read_bytes().decode()
     except (OSError, UnicodeDecodeError) as error:
         raise _damaged(path, error) from None
 
 
-def read_json(path: Path) -> Any:
+def read_json(path: Place) -> Any:
     try:
         return json.loads(read_text(path))
     except json.JSONDecodeError as error:
         raise _damaged(path, error) from None
 
 
-def write_tensors(path: Path, tensors: Mapping[str, Tensor], notes: Mapping[str, Any]) -> None:
+def write_tensors(path: Place, tensors: Mapping[str, Tensor], notes: Mapping[str, Any]) -> None:
     # Copied, because on a GPU an LSTM's weights are views of one buffer, which safetensors refuses.
     copies = {
         name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in tensors.items()
@@ -53,15 +86,15 @@ def write_tensors(path: Path, tensors: Mapping[str, Tensor], notes: Mapping[str,
     write_atomically(path, save(copies, {"storyray": json.dumps(notes)}))
 
 
-def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+def read_tensors(path: Place) -> tuple[dict[str, Tensor], dict[str, Any]]:
     try:
-        with safe_open(path, "pt") as file:
-            names = file.keys()
-            tensors = {name: file.get_tensor(name) for name in names}
-            return tensors, json.loads(file.metadata()["storyray"])
-    except (OSError, SafetensorError) as error:
+        content = path.read_bytes()
+        tensors = dict(sorted(load(content).items()))
+        header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
+        return tensors, json.loads(header["__metadata__"]["storyray"])
+    except (KeyError, OSError, SafetensorError) as error:
         raise _damaged(path, error) from None
 
 
-def _damaged(path: Path, error: Exception) -> StoryrayError:
+def _damaged(path: Place, error: Exception) -> StoryrayError:
     return StoryrayError(f"{path} is missing or damaged ({error}).")

@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, ClassVar, Generic, Self, TypeVar, cast
 
 from storyray.config.loading import load_settings
@@ -14,35 +13,29 @@ from storyray.runs.checkpoints import Checkpoints
 from storyray.runs.files import read_json, write_json
 from storyray.runs.metrics import Metrics
 from storyray.runs.networks import require_run
+from storyray.storage import Place, locate
 
 S = TypeVar("S", bound=Settings)
 Material = TypeVar("Material")
 """The stories in the form that a system trains on."""
 
 
-def locate(path: str | Path) -> Path:
-    """The place for a run, as an absolute path, since Ray's workers change directory."""
-    if "://" in str(path):
-        raise StoryrayError(f"{path}: a run must be a folder. On a cluster, use a shared mount.")
-    return Path(path).expanduser().resolve()
-
-
-def system_of(path: str | Path) -> str:
+def system_of(path: str | Place) -> str:
     require_run(folder := locate(path))
     return load_settings(folder / "settings.yaml").system
 
 
 @dataclass(frozen=True)
 class Run(ABC, Generic[S, Material]):
-    path: Path
+    path: Place
     SYSTEM: ClassVar[str]
 
     @classmethod
-    def at(cls, path: str | Path) -> Self:
+    def at(cls, path: str | Place) -> Self:
         return cls(locate(path))
 
     @classmethod
-    def open(cls, path: str | Path) -> Self:
+    def open(cls, path: str | Place) -> Self:
         if (found := system_of(path)) != cls.SYSTEM:
             raise StoryrayError(
                 f"{locate(path)} is a run of the {found} system, and this needs one of the "
@@ -56,7 +49,7 @@ class Run(ABC, Generic[S, Material]):
         the stories, or takes that from `source`."""
 
     @abstractmethod
-    def model_file(self, phase: str) -> Path:
+    def model_file(self, phase: str) -> Place:
         """What a phase leaves for later ones."""
 
     @property
@@ -87,17 +80,18 @@ class Run(ABC, Generic[S, Material]):
         return dict(read_json(file)) if file.exists() else {}
 
     @property
-    def evaluation_file(self) -> Path:
+    def evaluation_file(self) -> Place:
         return self.path / "evaluation.json"
 
     def finish(self, phase: str, figures: Mapping[str, float]) -> None:
         """Written after the phase's models, so it vouches for them."""
         write_json(self.path / "results.json", self.results | {phase: figures})
 
-    def unfinished_phases(self, settings: S | None = None) -> list[str]:
+    def unfinished_phases(self, settings: S | None = None, until: str | None = None) -> list[str]:
         """Under the run's own settings, or under others that are about to replace them."""
         done, wanted = self.results, settings or self.settings
         *_, last = wanted.PHASES
         if last in done and done[last]["steps"] < getattr(wanted, last).steps:
             del done[last]
-        return [phase for phase in wanted.PHASES if phase not in done]
+        phases = list(wanted.PHASES)
+        return [phase for phase in phases[: phases.index(until or last) + 1] if phase not in done]

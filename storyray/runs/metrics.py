@@ -5,10 +5,10 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
-from storyray.runs.files import read_text, write_atomically
+from storyray.runs.files import read_text, staged, write_atomically
+from storyray.storage import Place
 
 Row = dict[str, Any]
 _LABELS = ("phase", "step", "time")
@@ -26,11 +26,11 @@ TROUBLES = {
 
 @dataclass(frozen=True)
 class Metrics:
-    run: Path
+    run: Place
     phases: Sequence[str]
 
     @property
-    def file(self) -> Path:
+    def file(self) -> Place:
         return self.run / "metrics.jsonl"
 
     def rows(self) -> list[Row]:
@@ -51,31 +51,42 @@ class Metrics:
         write_atomically(self.file, "".join(json.dumps(row) + "\n" for row in rows))
 
     @contextmanager
-    def writer(self, phase: str, step: int) -> Iterator[Callable[[int, Mapping[str, float]], None]]:
+    def writer(self, phase: str, step: int) -> Iterator["MetricsWriter"]:
         """Appends rows to `phase`, having dropped those after `step`, which will be redone."""
         from tensorboardX import SummaryWriter
 
         order = self.phases.index
         here = (order(phase), step or -1)  # a phase that starts afresh redoes its step 0
         kept = [row for row in self.rows() if (order(row["phase"]), row["step"]) <= here]
-        self.replace(kept)
         for stale in (self.run / "tensorboard").glob("events.out.*"):
             stale.unlink()
+        with staged(self.run) as (folder, publish):
+            Metrics(folder, self.phases).replace(kept)
+            with (
+                SummaryWriter(str(folder / "tensorboard"), flush_secs=20) as events,
+                (folder / self.file.name).open("a", encoding="utf-8", newline="") as lines,
+            ):
+                writer = MetricsWriter(phase, lines, events, publish)
+                for row in kept:
+                    writer.plot(row)
+                yield writer
 
-        def plot(row: Row) -> None:
-            for name, value in row.items():
-                if name not in _LABELS:
-                    events.add_scalar(f"{row['phase']}/{name}", value, row["step"], row["time"])
 
-        def append(step: int, values: Mapping[str, float]) -> None:
-            row = {"phase": phase, "step": step, "time": round(time.time(), 2), **values}
-            print(json.dumps(row), file=lines, flush=True)
-            plot(row)
+class MetricsWriter:
+    def __init__(self, phase: str, lines: TextIO, events: Any, publish: Callable[[], None]) -> None:
+        self._phase, self._lines, self._events, self._publish = phase, lines, events, publish
 
-        with (
-            SummaryWriter(str(self.run / "tensorboard"), flush_secs=20) as events,
-            self.file.open("a", encoding="utf-8") as lines,
-        ):
-            for row in kept:
-                plot(row)
-            yield append
+    def append(self, step: int, values: Mapping[str, float]) -> None:
+        row = {"phase": self._phase, "step": step, "time": round(time.time(), 2), **values}
+        print(json.dumps(row), file=self._lines, flush=True)
+        self.plot(row)
+
+    def plot(self, row: Row) -> None:
+        for name, value in row.items():
+            if name not in _LABELS:
+                self._events.add_scalar(f"{row['phase']}/{name}", value, row["step"], row["time"])
+
+    def store(self) -> None:
+        """To be called before a checkpoint, whose rows must not be lost when it is not."""
+        self._events.flush()
+        self._publish()

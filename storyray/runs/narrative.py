@@ -4,7 +4,6 @@ import json
 import logging
 from dataclasses import asdict
 from functools import cached_property
-from pathlib import Path
 from typing import Self
 
 from storyray.config.narrative import NarrativeSettings
@@ -17,6 +16,7 @@ from storyray.models.ddpg import Actor, AgentShape
 from storyray.models.narrative.skipgram import SkipGram, SkipGramShape
 from storyray.runs.files import read_tensors, read_text, write_atomically, write_tensors
 from storyray.runs.folder import Run
+from storyray.storage import Place
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +30,7 @@ class NarrativeRun(Run[NarrativeSettings, Anthology]):
         lines = read_text(self._stories_file).split("\n")
         return Anthology([Tale(**json.loads(line)) for line in lines if line])
 
-    def model_file(self, phase: str) -> Path:
+    def model_file(self, phase: str) -> Place:
         return self.path / "models" / f"{'actor' if phase == 'ddpg' else phase}.safetensors"
 
     def prepare(
@@ -68,10 +68,10 @@ class NarrativeRun(Run[NarrativeSettings, Anthology]):
         return actor
 
     @property
-    def _stories_file(self) -> Path:
+    def _stories_file(self) -> Place:
         return self.path / "data" / "stories.jsonl"
 
-    def _finished(self, phase: str) -> Path:
+    def _finished(self, phase: str) -> Place:
         if phase not in self.results:
             raise StoryrayError(
                 f"{self.path} has not finished its {phase} phase. Its `train` command resumes it."

@@ -1,7 +1,6 @@
 """A run's trained networks. Needs only torch and safetensors, as on a bare GPU host."""
 
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Literal, get_args
 
 import torch
@@ -13,6 +12,7 @@ from storyray.models.policy import Policy
 from storyray.models.seq2seq import Seq2Seq, Seq2SeqShape
 from storyray.models.tokens import pad_to_multiple
 from storyray.runs.files import read_json, read_tensors, write_tensors
+from storyray.storage import Place
 
 FORMAT = 1
 
@@ -22,7 +22,7 @@ STAGES: tuple[Stage, ...] = get_args(Stage)
 _BITS = torch.arange(8, dtype=torch.uint8)
 
 
-def require_run(path: Path) -> None:
+def require_run(path: Place) -> None:
     if not (path / "run.json").is_file():
         raise StoryrayError(f"{path} is not a run: it has no run.json. Give the --out of `train`.")
     found = read_json(path / "run.json").get("format")
@@ -36,12 +36,12 @@ def require_run(path: Path) -> None:
 class Networks:
     """The `mle` stage has the pre-trained generator and discriminator; `adversarial`, the final."""
 
-    run: Path
+    run: Place
 
-    def generator_file(self, stage: Stage) -> Path:
+    def generator_file(self, stage: Stage) -> Place:
         return self.run / "models" / stage / "generator.safetensors"
 
-    def discriminator_file(self, stage: Stage) -> Path:
+    def discriminator_file(self, stage: Stage) -> Place:
         return self.run / "models" / stage / "discriminator.safetensors"
 
     def finished_stages(self) -> list[Stage]:

@@ -11,8 +11,6 @@ from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 import storyray
 from storyray.config.loading import flatten, to_yaml
 from storyray.config.settings import Settings
@@ -21,23 +19,24 @@ from storyray.data.reading import public_name
 from storyray.errors import StoryrayError
 from storyray.runs.files import write_atomically, write_json
 from storyray.runs.folder import Material, Run, S
+from storyray.runs.lock import is_vacant, locked
 from storyray.runs.networks import FORMAT
+from storyray.storage import Place
 
 log = logging.getLogger(__name__)
 
-_LOCK = ".storyray.lock"
 _LIBRARIES = ("torch", "ray", "tokenizers", "datasets", "numpy", "safetensors")
-_FREE_TO_CHANGE = ("resources.", "logging.", "decoding.", "precision")
+FREE_TO_CHANGE = ("resources.", "logging.", "decoding.", "precision")
 
 
 @contextmanager
 def claim(
-    run: Run[S, Material], settings: S, data: str | Path, source: Run[S, Material] | None
+    run: Run[S, Material], settings: S, data: str | Place, source: Run[S, Material] | None
 ) -> Iterator[Material]:
     """Checks all that can be checked, then holds the folder while the caller trains in it."""
     if run.exists:
         _require_resumable(run.open(run.path), settings)
-    elif run.path.exists() and not _is_vacant(run.path):
+    elif not is_vacant(run.path):
         raise StoryrayError(f"{run.path} is not a run and is not empty. Choose another --out.")
     elif source is not None:
         _require_reusable(source, settings)
@@ -51,7 +50,7 @@ def claim(
                     f"{earlier.path} was trained on other stories: {was['stories']} from "
                     f"{was['source']}, against {len(stories)} in {public_name(data)}."
                 )
-            stack.enter_context(_locked(run))
+            stack.enter_context(locked(run.path))
             material, settings = run.prepare(stories, settings, source)
             # A run that stays finished keeps the settings that trained it.
             if not run.exists or run.unfinished_phases() or run.unfinished_phases(settings):
@@ -59,13 +58,14 @@ def claim(
             if not run.exists:
                 if source is not None:
                     _take_over(run, settings, source)
+                write_atomically(run.path / ".rayignore", "*\n")  # no job uploads a run
                 write_json(run.path / "run.json", _record(data, stories, source))
         yield material
 
 
 def shared_phases(stored: Settings, wanted: Settings) -> list[str]:
     """The pre-training phases that come out alike under both, but for their seed."""
-    changed, (*earlier, _) = _differences(stored, wanted), wanted.PHASES
+    changed, (*earlier, _) = differences(stored, wanted), wanted.PHASES
     return list(
         takewhile(
             lambda phase: not any(key.startswith(wanted.PHASES[phase]) for key in changed), earlier
@@ -73,25 +73,7 @@ def shared_phases(stored: Settings, wanted: Settings) -> list[str]:
     )
 
 
-def _is_vacant(path: Path) -> bool:
-    """Empty, or left by a start that died before it wrote run.json."""
-    return path.is_dir() and ((path / _LOCK).exists() or not any(path.iterdir()))
-
-
-@contextmanager
-def _locked(run: Run[S, Material]) -> Iterator[None]:
-    """The system frees the lock when its process dies, so there is never one to clear by hand."""
-    with ExitStack() as stack:
-        try:
-            stack.enter_context(FileLock(run.path / _LOCK, timeout=0))
-        except Timeout:
-            raise StoryrayError(f"Another process is training in {run.path}.") from None
-        except OSError as error:
-            raise StoryrayError(f"Cannot write to {run.path}: {error.strerror}.") from None
-        yield
-
-
-def _differences(stored: Settings, wanted: Settings) -> dict[str, str]:
+def differences(stored: Settings, wanted: Settings) -> dict[str, str]:
     before, now = flatten(stored), flatten(wanted)
     if now.get("data.max_ending_tokens") is None:  # it will be fitted to the same stories again
         now.pop("data.max_ending_tokens", None)
@@ -103,12 +85,12 @@ def _differences(stored: Settings, wanted: Settings) -> dict[str, str]:
 
 
 def _require_resumable(run: Run[S, Material], settings: S) -> None:
-    changed, (*_, last) = _differences(run.settings, settings), settings.PHASES
+    changed, (*_, last) = differences(run.settings, settings), settings.PHASES
     reached = run.checkpoints.latest(last)
     done = max(reached.step if reached else 0, run.results.get(last, {}).get("steps", 0))
     if getattr(settings, last).steps >= done:
         changed.pop(f"{last}.steps", None)
-    if lines := [line for key, line in changed.items() if not key.startswith(_FREE_TO_CHANGE)]:
+    if lines := [line for key, line in changed.items() if not key.startswith(FREE_TO_CHANGE)]:
         raise StoryrayError(
             "\n".join([f"{run.path} holds a run with other settings:", *lines])
             + "\nUse its settings to resume it, or another --out (with --from to reuse its models)."
@@ -119,7 +101,7 @@ def _require_reusable(source: Run[S, Material], settings: S) -> None:
     (first, shaping), *_ = settings.PHASES.items()
     if first not in source.results:
         raise StoryrayError(f"{source.path} has not finished its {first} phase: nothing to reuse.")
-    changed = _differences(source.settings, settings)
+    changed = differences(source.settings, settings)
     if lines := [line for key, line in changed.items() if key.startswith(shaping)]:
         raise StoryrayError(
             "\n".join([f"{source.path} was pre-trained with other settings:", *lines])
@@ -136,7 +118,7 @@ def _take_over(run: Run[S, Material], settings: S, source: Run[S, Material]) -> 
     log.info(f"Reusing {' and '.join(taken)} pre-training from {source.path}.")
 
 
-def _record(data: str | Path, stories: Stories, source: Run[S, Material] | None) -> dict[str, Any]:
+def _record(data: str | Place, stories: Stories, source: Run[S, Material] | None) -> dict[str, Any]:
     return {
         "format": FORMAT,
         "versions": {

@@ -66,10 +66,12 @@ class Course:
     team: Team
     report: Callable[[Progress], None]
 
-    def follow(self, lesson_of: Callable[[str, int], Lesson], resumed: bool) -> None:
+    def follow(
+        self, lesson_of: Callable[[str, int], Lesson], resumed: bool, until: str | None
+    ) -> None:
         """`lesson_of` is given a phase's name and the steps that are done. `resumed` says that the
-        run was there before, even if it never reached a checkpoint."""
-        for number, name in enumerate(self.run.unfinished_phases()):
+        run was there before, even if it never reached a checkpoint. `until` is the last phase."""
+        for number, name in enumerate(self.run.unfinished_phases(until=until)):
             checkpoint = self.run.checkpoints.latest(name)
             start = checkpoint.step if checkpoint else 0
             if number == 0 and (start or resumed):
@@ -86,9 +88,9 @@ class Course:
     def _take(self, name: str, lesson: Lesson, start: int, began: float) -> None:
         run, leads, steps = self.run, self.team.leads, lesson.steps
         logged, saved, rhythm = start, time.monotonic(), run.settings.logging
-        with run.metrics.writer(name, start) if leads else contextlib.nullcontext() as write:
-            if start == 0 and (first := lesson.begin()) and write is not None:
-                write(0, _validation(first))
+        with run.metrics.writer(name, start) if leads else contextlib.nullcontext() as rows:
+            if start == 0 and (first := lesson.begin()) and rows is not None:
+                rows.append(0, _validation(first))
             for done in range(start + 1, steps + 1):
                 with lesson.meter.timing("step"):
                     lesson.step(done - 1)
@@ -97,12 +99,13 @@ class Course:
                     metrics, logged = lesson.figures(done - logged), done
                     if validating:
                         metrics |= _validation(lesson.validate(done))
-                    if write is not None:
-                        write(done, metrics)
+                    if rows is not None:
+                        rows.append(done, metrics)
                         sample = lesson.sample() if validating else None
                         self.report(Progress(name, done, steps, metrics, sample))
                 now = time.monotonic()
-                if leads and (now - saved >= rhythm.checkpoint_seconds or done == steps):
+                if rows is not None and (now - saved >= rhythm.checkpoint_seconds or done == steps):
+                    rows.store()
                     run.checkpoints.save(_checkpoint(name, done, lesson, now - began))
                     saved = now
         figures = lesson.conclude()

@@ -40,8 +40,8 @@ class Trainer:
         self._hire = hire
         self._crew: Crew | None = None
 
-    def train(self, resumed: bool = False) -> None:
-        Course(self._run, self._bench.team, self._report).follow(self._lesson, resumed)
+    def train(self, resumed: bool = False, until: str | None = None) -> None:
+        Course(self._run, self._bench.team, self._report).follow(self._lesson, resumed, until)
 
     def _lesson(self, name: str, start: int) -> Lesson:
         bench, phase = self._bench, self._phase(name, start)

@@ -69,7 +69,7 @@ def test_data_show_prints_what_was_read(tmp_path):
             ["train", "smoke", "--data", "bad.csv", "--out", "run"],
             "bad.csv, line 2: sentence1 is empty",
         ),
-        (["train", "smoke", "--data", "sample", "--out", "s3://bucket/run"], "must be a folder"),
+        (["train", "smoke", "--data", "sample", "--out", "s3://me:pw@bucket/run"], "cannot hold"),
         (["generate", ".", "A story."], "is not a run"),
         (["generate", "."], "either a context"),
     ],

@@ -140,7 +140,12 @@ def test_blank_rows_are_counted_and_never_favour_a_model(study, caplog):
 @pytest.mark.parametrize(
     ("sheet", "column", "value", "message"),
     [
-        ("scale", -1, "2.5", r"rater-2-scale\.csv, line 2: the score is '2\.5', not .* from 0 to 3"),
+        (
+            "scale",
+            -1,
+            "2.5",
+            r"rater-2-scale\.csv, line 2: the score is '2\.5', not .* from 0 to 3",
+        ),
         ("pairs", -1, "both", "the choice is 'both', not A, B, both good or both bad"),
         ("scale", 0, "K0000-R1-S001", "no item 'K0000-R1-S001'"),
         ("scale", 0, "", "no item ''"),

@@ -15,7 +15,6 @@ SHORTEST = 2
 THEME_WEIGHT, PLACE_WEIGHT = 5, 200
 _LAST_PLACE = 1.2  # what an action of 1 asks for; any place past 1 is the end of the story
 _NEAR = 0.5  # the cosine below which an event is unexpected, and short of a goal
-_WORST_ORDER = -2
 
 
 @dataclass(frozen=True)
@@ -35,6 +34,14 @@ def reaching(repertoire: Repertoire, goal: Tensor) -> Tensor:
     """[E] for `Rules.goal`: 1 for the events nearest in meaning to `goal` [D], 0 for most."""
     nearness = repertoire.parts.meaning @ repertoire.split(goal).meaning
     return ((nearness / nearness[repertoire.counts > 0].max() - _NEAR) / (1 - _NEAR)).clamp(0, 1)
+
+
+def _pace(strides: Tensor) -> Tensor:
+    """1 for an advance of one stride. Small steps cost more than their other terms can earn.
+
+    It is nowhere flat, or an agent that had learned to leap to the end would find no way back.
+    """
+    return torch.minimum(1.5 - strides / 2, torch.maximum(3 * strides, strides / 4) - 2)
 
 
 class Drafts:
@@ -62,7 +69,10 @@ class Drafts:
             return (vectors[self.events] * (self.events != END)[..., None]).flatten(1)
         lengths = (self.events != END).sum(1) / rules.max_events
         progress = torch.stack([self._furthest, lengths, self._reached], dim=1)
-        seen = [rules.expected[self._last], self._theme, 2 * progress - 1]
+        expected = self._repertoire.split(rules.expected[self._last])
+        # Unit vectors are stretched to fill the range, or the progress would drown them.
+        directions = (each * each.shape[1] ** 0.5 / 2.5 for each in (expected.meaning, self._theme))
+        seen = [*directions, 2 * expected.place[:, None] - 1, 2 * progress - 1]
         return torch.cat(seen, dim=1).clamp(-1, 1)
 
     def near(self, actions: Tensor) -> Tensor:
@@ -84,20 +94,20 @@ class Drafts:
         event = repertoire.split(repertoire.vectors[events])
         expected = repertoire.split(rules.expected[self._last])
         nearness = (event.meaning * expected.meaning).sum(1)  # 1 - distance² / 2
-        advance = (event.place - self._furthest) / rules.stride
         for_events = {
             "expected": nearness.clamp(min=0),
             # The draw of an event hides too much of an action for its meaning to be learned.
             "aim": (repertoire.split(actions).unit.meaning * expected.meaning).sum(1),
             "unexpected": -(nearness < _NEAR).float(),
-            # It peaks at one stride. Small steps cost more than their other terms can earn.
-            "order": torch.minimum(3 * advance - 2, 1.5 - advance / 2).clamp(min=_WORST_ORDER),
+            "order": _pace((event.place - self._furthest) / rules.stride),
             "theme": (event.theme * self._theme).sum(1),
             "repeat": -self._likeness.gather(1, events.clamp(min=0)[:, None])[:, 0],
             "goal": (rules.goal[events] - self._reached).clamp(min=0),
         }
         telling, ending = (events != END) & ~self.finished, (events == END) & ~self.finished
         terms = {name: term * telling for name, term in for_events.items()}
+        skipped = ((1 - self._furthest) / rules.stride).clamp(min=1)
+        terms["order"] += (_pace(skipped) - 1) * ending
         return terms | {"ending": (2 * repertoire.ends[self._last] - 1) * ending}
 
     def add(self, events: Tensor) -> None:

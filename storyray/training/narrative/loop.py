@@ -21,6 +21,7 @@ def train_narrative(
     start: Callable[[MakeEnvs], Engine],
     report: Callable[[Progress], None],
     resumed: bool,
+    until: str | None = None,
 ) -> None:
     """`start` is called when DDPG begins. It all runs on CPUs, since the networks are small."""
     team = Team(torch.device("cpu"))
@@ -31,4 +32,4 @@ def train_narrative(
         return Telling(run, anthology, team, start)
 
     with using_threads(run.settings.resources.threads):
-        Course(run, team, report).follow(lesson_of, resumed)
+        Course(run, team, report).follow(lesson_of, resumed, until)

@@ -98,10 +98,12 @@ class Telling(Lesson):
     def _try(self, actor: Actor, split: str) -> dict[str, float]:
         seeds = example_keys(_TRIAL_STORIES, split).abs().tolist()
         played, stories = play(self._envs, actor, seeds, noise=0), self._stories()
+        alike = self._resemblance(stories, self._anthology.part(split))
         return {
             "return": played.means["return"],
             "events": sum(map(len, stories)) / len(stories),
-            "resemblance": self._resemblance(stories, self._anthology.part(split)).value,
+            "resemblance": alike.value,
+            "resemblance_high": max(alike.interval or [alike.value]),
         }
 
     def _stories(self) -> list[list[str]]:

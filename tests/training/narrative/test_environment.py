@@ -69,8 +69,8 @@ def test_the_expected_event_earns_most_and_each_fault_costs_in_its_own_term(narr
     assert right["order"] > 0 > back["order"]
     assert right["theme"] > 0.9 > 0.5 > astray["theme"]
     assert back["repeat"] == pytest.approx(-1, abs=1e-5)
-    assert {name for name, value in terms(None).items() if value} == {"ending"}
-    assert terms(None)["ending"] < 0
+    assert {name for name, value in terms(None).items() if value} == {"ending", "order"}
+    assert max(terms(None)["ending"], terms(None)["order"]) < 0
 
 
 def test_the_reward_is_the_sum_of_its_terms_and_each_has_its_own_scale(narrator):

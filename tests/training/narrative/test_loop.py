@@ -88,7 +88,7 @@ def test_an_authors_goal_is_reached_more_often(tmp_path, teller, scripts):
         stories = narrate(run.path, 200, start="Ana saw the kettle.")
         return sum(("garden", 4) in map(step_of, story) for story in stories) / 200
 
-    goal = ("reward.goal_event=Bo planted seeds.", "reward.goal=30", "ddpg.steps=25")
+    goal = ("reward.goal_event=Bo planted seeds.", "reward.goal=50")
     run = narrate_locally(tmp_path, *LEARNS, *goal, data=scripts, source=teller)
 
     assert reached(run) > 0.5 > 0.1 > reached(teller)

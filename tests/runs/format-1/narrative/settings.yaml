@@ -16,13 +16,14 @@ story:
   expected: mean
   max_events: 8
   max_similarity: 0.3
-  temperature: 0.25
+  temperature: 0.15
 reward:
   expected: 1.0
+  aim: 3.0
   unexpected: 0.05
   order: 4.0
-  stride: 1.35
-  theme: 2.5
+  stride: 1.15
+  theme: 3.0
   repeat: 0.5
   ending: 0.5
   goal: 5.0
@@ -38,9 +39,9 @@ ddpg:
   critic_learning_rate: 0.001
   discount: 0.9
   tau: 0.01
-  noise: 0.5
-  final_noise: 0.1
-  noise_half_life: 30
+  noise: 1.0
+  final_noise: 0.15
+  noise_half_life: 20
   check_every: 2
 resources:
   runners: 1

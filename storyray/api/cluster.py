@@ -1,0 +1,38 @@
+"""`storyray doctor` and `storyray workspace`."""
+
+import shutil
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import storyray
+from storyray.errors import StoryrayError
+from storyray.storage import locate
+
+_BESIDE_THE_PACKAGE = ("cluster", "constraints.txt", ".rayignore")
+
+
+def doctor(storage: str | Path | None = None, *, address: str | None = None) -> dict[str, Any]:
+    """Checks every node of a cluster, or this machine. `storage` is where runs are to be kept."""
+    from storyray.distributed.doctor import examine_cluster
+    from storyray.distributed.session import connect, private_folder
+
+    with connect(address):
+        if storage is None and private_folder() is not None:
+            storage = "."
+        findings = examine_cluster(None if storage is None else locate(storage))
+    return {"ok": all(each.ok for each in findings), "checks": list(map(asdict, findings))}
+
+
+def workspace(folder: str | Path) -> Path:
+    """Makes a folder to run `ray up` and `ray job submit` in, for those who have no clone."""
+    made, package = Path(folder).expanduser().resolve(), Path(storyray.__file__).parent
+    if made.exists() and (made.is_file() or any(made.iterdir())):
+        raise StoryrayError(f"{made} is not empty. Choose another folder.")
+    shipped = package / "_workspace" if (package / "_workspace").is_dir() else package.parent
+    shutil.copytree(
+        package, made / "storyray", ignore=shutil.ignore_patterns("__pycache__", "_workspace")
+    )
+    for name in _BESIDE_THE_PACKAGE:
+        (shutil.copytree if (shipped / name).is_dir() else shutil.copy)(shipped / name, made / name)
+    return made

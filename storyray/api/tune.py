@@ -1,0 +1,92 @@
+"""`storyray tune`."""
+
+import logging
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from storyray.config.loading import to_yaml
+from storyray.config.sweep import Sweep, describe, load_sweep
+from storyray.distributed.dispatch import fit_for, trainer_for
+from storyray.errors import StoryrayError
+from storyray.storage import locate
+from storyray.training.progress import Progress
+
+if TYPE_CHECKING:
+    from storyray.tuning.ledger import Ledger
+    from storyray.tuning.outcome import Outcome
+
+log = logging.getLogger(__name__)
+
+
+def tune(
+    sweep: str | Path,
+    data: str | Path,
+    out: str | Path,
+    overrides: Iterable[str] = (),
+    *,
+    reuse: str | Path | None = None,
+    address: str | None = None,
+    on_progress: Callable[[Progress], None] = lambda progress: None,
+) -> "Outcome":
+    """Runs `sweep` on `data` into the folder `out`, or resumes the one that is there.
+
+    It leaves `best.yaml`, a recipe, and `report.html`. The other arguments are as in `train`, and
+    `on_progress` follows the pre-training that all trials share.
+    """
+    loaded = load_sweep(sweep, overrides)
+    # Imported only now, so that a misspelt setting is refused before torch and Ray have loaded.
+    from storyray.runs.files import write_atomically
+    from storyray.tuning.ledger import Ledger
+    from storyray.tuning.outcome import Outcome
+    from storyray.tuning.report import render_sweep
+    from storyray.tuning.tuner import trials_left
+
+    first = next(iter(loaded.base.PHASES))
+    if reuse is not None and loaded.swept_by(first):
+        raise StoryrayError(
+            f"--from has nothing to give: {', '.join(loaded.swept_by(first))} changes {first}."
+        )
+    ledger = Ledger(locate(out))
+    with fit_for(ledger.folder, address), ledger.claim(loaded, data):
+        if trials_left(loaded, ledger):
+            _run(loaded, ledger, reuse, address, on_progress)
+        outcome = Outcome(loaded, ledger.trials(), ledger.folder)
+        write_atomically(ledger.folder / "report.html", render_sweep(outcome))
+        if outcome.best is None:
+            errors = [f" Trial {t.number} failed: {t.error}" for t in outcome.trials if t.error]
+            raise StoryrayError(
+                "".join(["No trial finished, so there is no best.yaml.", *errors[:1]])
+            )
+        heading = (
+            f"# Trial {outcome.best.number}: {' '.join(describe(outcome.best.values).split())}\n"
+        )
+        recipe = to_yaml(loaded.settings(outcome.best.values))
+        write_atomically(ledger.folder / "best.yaml", heading + recipe)
+    return outcome
+
+
+def _run(
+    sweep: Sweep,
+    ledger: "Ledger",
+    reuse: str | Path | None,
+    address: str | None,
+    on_progress: Callable[[Progress], None],
+) -> None:
+    from storyray.distributed.session import connect
+    from storyray.runs.systems import RUNS
+    from storyray.tuning.sharing import pretrain, shared_phases
+    from storyray.tuning.tuner import fit_trials, run_trials
+
+    source = None if reuse is None else RUNS[sweep.base.system].open(reuse)
+    trainer = trainer_for(sweep.base.system)
+
+    def train(run: Any, material: Any, resumed: bool, until: str) -> None:
+        trainer(run, material, resumed, on_progress, until)
+
+    with connect(address, ledger.folder / "logs"):
+        fit_trials(sweep)  # what can never fit is refused before pre-training
+        # What all trials share is trained by the whole cluster, as `train` would.
+        for phase in (phase for phase in shared_phases(sweep) if not sweep.swept_by(phase)):
+            pretrain(sweep, ledger, phase, {}, source, train)
+        run_trials(sweep, ledger)

@@ -1,0 +1,4 @@
+# The reward's weight against teacher forcing.
+recipe: cpu
+space:
+  adversarial.reward_scale: [0.1, 0.3, 1, 3, 10]

@@ -1,0 +1,5 @@
+# The paper's M. The time that each trial took is beside its score.
+recipe: cpu
+space:
+  adversarial.rollouts: [1, 2, 4, 8]
+asha: {grace: 1}

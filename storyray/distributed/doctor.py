@@ -1,0 +1,129 @@
+"""Running the checks on every node of the connected cluster."""
+
+import logging
+import uuid
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import ray
+from ray.util.placement_group import placement_group, remove_placement_group
+
+from storyray.distributed.capacity import read_capacity
+from storyray.distributed.checks import Examiner, versions
+from storyray.distributed.reach import on_node, require_lasting
+from storyray.distributed.session import private_folder
+from storyray.errors import StoryrayError
+from storyray.runs.files import write_atomically
+from storyray.storage import Place
+
+log = logging.getLogger(__name__)
+
+_SECONDS_TO_ANSWER, _SECONDS_TO_START = 180, 900
+_SLIVER = 0.001
+
+
+@dataclass(frozen=True)
+class Finding:
+    node: str
+    check: str
+    ok: bool
+    detail: str
+    """What was seen or, when it is not ok, how to mend it."""
+
+
+def examine_cluster(storage: Place | None) -> list[Finding]:
+    with ExitStack() as stack:
+        findings = list(stack.enter_context(_pools_awake()))
+        nodes = [node for node in ray.nodes() if node["Alive"]]
+        staff = [(node, stack.enter_context(_examiner(node))) for node in nodes]
+        for check, arguments in {"versions": [versions()], "cuda": [], "rollout": []}.items():
+            findings += _gather(
+                check, [(n, getattr(e, check).remote(*arguments)) for n, e in staff]
+            )
+        if storage is not None:
+            findings += _check_storage(staff, storage)
+        team = (
+            staff
+            if len(staff) > 1
+            else [*staff, (nodes[0], stack.enter_context(_examiner(nodes[0])))]
+        )
+        findings += _all_reduce("gloo", team)[: len(staff)]
+        if len(with_gpus := [each for each in staff if each[0]["Resources"].get("GPU")]) > 1:
+            findings += _all_reduce("nccl", with_gpus)
+    return sorted(findings, key=lambda finding: finding.node)
+
+
+@contextmanager
+def _pools_awake() -> Iterator[list[Finding]]:
+    """An autoscaler has no workers until they are asked for, so one of each pool is."""
+    live = {name for node in ray.nodes() if node["Alive"] for name in node["Resources"]}
+    asleep = sorted({pool for node in read_capacity().nodes for pool in node.pools} - live)
+    if not asleep:
+        yield []
+        return
+    log.info(f"Starting a worker with each of {', '.join(asleep)}. This takes minutes.")
+    room = placement_group([{pool: _SLIVER} for pool in asleep])
+    try:
+        cure = "Look for a quota or an image error in `ray monitor`."
+        late = Finding(
+            "autoscaler", "workers", False, f"None came in {_SECONDS_TO_START} s. {cure}"
+        )
+        yield [] if room.wait(_SECONDS_TO_START) else [late]
+    finally:
+        remove_placement_group(room)
+
+
+@contextmanager
+def _examiner(node: dict[str, Any]) -> Iterator[Any]:
+    gpus = node["Resources"].get("GPU", 0)
+    kind: Any = ray.remote(Examiner)
+    actor = kind.options(**on_node(node), num_gpus=_SLIVER if gpus else 0).remote(gpus)
+    try:
+        yield actor
+    finally:
+        ray.kill(actor)
+
+
+def _check_storage(staff: list[tuple[Any, Any]], storage: Place) -> list[Finding]:
+    marker = f".storyray-{uuid.uuid4().hex}"
+    try:
+        require_lasting(storage)
+        write_atomically(storage / marker, "")
+    except StoryrayError as error:
+        return [Finding("driver", "storage", False, str(error))]
+    try:
+        return _gather("storage", [(n, each.storage.remote(storage, marker)) for n, each in staff])
+    finally:
+        (storage / marker).unlink()
+
+
+def _all_reduce(backend: str, team: list[tuple[Any, Any]]) -> list[Finding]:
+    if (folder := private_folder()) is not None:
+        place = (folder / f"group-{uuid.uuid4().hex}").as_uri()
+    else:
+        place = team[0][1].meeting_place.remote()
+    calls = [
+        (node, each.all_reduce.remote(backend, place, rank, len(team)))
+        for rank, (node, each) in enumerate(team)
+    ]
+    return _gather("all-reduce", calls)
+
+
+def _gather(check: str, calls: list[tuple[dict[str, Any], Any]]) -> list[Finding]:
+    ray.wait([call for _, call in calls], num_returns=len(calls), timeout=_SECONDS_TO_ANSWER)
+    return [Finding(node["NodeManagerAddress"], check, *_answer(call)) for node, call in calls]
+
+
+def _answer(call: Any) -> tuple[bool, str]:
+    try:
+        return True, ray.get(call, timeout=0)
+    except ray.exceptions.GetTimeoutError:
+        return False, "No answer. Its GPUs may all be in use: stop other jobs, and try again."
+    except ray.exceptions.RayError as error:
+        cause = getattr(error, "cause", error)
+        if isinstance(cause, StoryrayError):
+            return False, str(cause)
+        last = (str(cause).strip() or type(cause).__name__).splitlines()[-1]
+        return False, f"{last}. Run `ray up` again, and submit with --working-dir."

@@ -1,0 +1,127 @@
+"""A sweep's folder. What it records of each trial is all that resuming needs, and is no pickle."""
+
+import io
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import TypeAdapter
+
+from storyray.config.loading import flatten
+from storyray.config.sweep import Range, Sweep
+from storyray.data.preparation import Stories, load_stories
+from storyray.data.reading import public_name
+from storyray.errors import StoryrayError
+from storyray.runs.files import read_json, read_text, write_atomically, write_json
+from storyray.runs.lock import is_vacant, locked
+from storyray.storage import Place
+
+FORMAT = 1
+
+_FREE_TO_CHANGE = ("budget.", "trial.", "asha.", "resources.", "logging.")
+
+
+@dataclass(frozen=True)
+class Score:
+    """The sweep's metric at a step of the last phase."""
+
+    step: int
+    steps: int
+    value: float
+    margin: float | None
+    """Half of its 95% interval over the validation stories."""
+
+
+@dataclass
+class Trial:
+    number: int
+    values: dict[str, Any]
+    status: Literal["unfinished", "finished", "stopped", "failed"] = "unfinished"
+    curve: list[Score] = field(default_factory=list)
+    kept: Score | None = None
+    """Of the model that a finished trial kept."""
+    seconds: float = 0.0
+    error: str | None = None
+
+    @property
+    def score(self) -> Score | None:
+        return self.kept or (self.curve[-1] if self.curve and self.status != "failed" else None)
+
+
+@dataclass(frozen=True)
+class Ledger:
+    folder: Place
+
+    @property
+    def stories(self) -> Place:
+        """A copy of the data, since trials run on nodes that may not see the user's files."""
+        return self.folder / "data" / "stories.parquet"
+
+    def run_of(self, number: int) -> Place:
+        return self.folder / "trials" / f"{number:03d}"
+
+    def trials(self) -> list[Trial]:
+        files = (self.folder / "trials").glob("[0-9]*.json")
+        found = (TypeAdapter(Trial).validate_json(read_text(file)) for file in files)
+        return sorted(found, key=lambda trial: trial.number)
+
+    def record(self, trial: Trial) -> None:
+        content = TypeAdapter(Trial).dump_json(trial, indent=1)
+        write_atomically(self.folder / "trials" / f"{trial.number:03d}.json", content)
+
+    @contextmanager
+    def claim(self, sweep: Sweep, data: str | Path) -> Iterator[None]:
+        """Checks that this is the same sweep or a new one, and holds the folder."""
+        file, definition = self.folder / "sweep.json", _definition(sweep)
+        earlier = read_json(file) if file.exists() else None
+        if earlier is not None:
+            self._require_same(earlier, definition)
+        elif not is_vacant(self.folder):
+            raise StoryrayError(
+                f"{self.folder} is not a sweep and is not empty. Choose another --out."
+            )
+        with load_stories(data, sweep.base.data) as stories:
+            if earlier is not None and earlier["data"]["sha256"] != stories.fingerprint:
+                raise StoryrayError(
+                    f"{self.folder} was swept on other stories, from {earlier['data']['source']}."
+                )
+            copy = None if earlier else _as_parquet(stories)
+        with locked(self.folder):
+            if copy is not None:
+                write_atomically(self.stories, copy)
+                write_atomically(self.folder / "data" / ".rayignore", "*\n")
+            described = {"source": public_name(data), "sha256": stories.fingerprint}
+            write_json(file, {"format": FORMAT, "data": described, "sweep": definition})
+            yield
+
+    def _require_same(self, earlier: dict[str, Any], now: dict[str, Any]) -> None:
+        if earlier["format"] != FORMAT:
+            raise StoryrayError(f"{self.folder} has format {earlier['format']}. Upgrade storyray.")
+        before = earlier["sweep"]
+        if lines := [
+            f"  {key}={json.dumps(before[key])} there, {json.dumps(value)} here"
+            for key, value in now.items()
+            if before.get(key, value) != value and not key.startswith(_FREE_TO_CHANGE)
+        ]:
+            raise StoryrayError(
+                "\n".join([f"{self.folder} holds another sweep:", *lines])
+                + "\nUse its settings to resume it, or another --out."
+            )
+
+
+def _definition(sweep: Sweep) -> dict[str, Any]:
+    space = [
+        [key, options.model_dump() if isinstance(options, Range) else options]
+        for key, options in sweep.space.items()
+    ]
+    return flatten(sweep.base) | flatten(sweep.how) | {"metric": sweep.metric, "space": space}
+
+
+def _as_parquet(stories: Stories) -> bytes:
+    import pyarrow.parquet as pq
+
+    pq.write_table(stories.table.data.table, content := io.BytesIO(), compression="zstd")
+    return content.getvalue()

@@ -1,0 +1,107 @@
+"""What a sweep found: its trials in rank, and the effect of each setting."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import fmean
+from typing import Any
+
+from storyray.config.sweep import Range, Sweep, describe, shown
+from storyray.evaluation.table import Rows
+from storyray.storage import Place
+from storyray.tuning.ledger import Score, Trial
+
+_RANKS = ("finished", "stopped", "unfinished", "failed")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    sweep: Sweep
+    trials: Sequence[Trial]
+    folder: Place
+
+    @cached_property
+    def ranked(self) -> list[Trial]:
+        """Finished trials first, since the others' scores are from less training."""
+
+        def rank(trial: Trial) -> tuple[int, float]:
+            merit = self.sweep.sign * trial.score.value if trial.score else -float("inf")
+            return _RANKS.index(trial.status), -merit
+
+        return sorted(self.trials, key=rank)
+
+    @property
+    def best(self) -> Trial | None:
+        return next((trial for trial in self.ranked if trial.kept), None)
+
+    @property
+    def scored(self) -> list[tuple[Trial, Score]]:
+        """The trials that ended with a score."""
+        return [(t, t.score) for t in self.ranked if t.score and t.status != "unfinished"]
+
+    @property
+    def headline(self) -> str:
+        if self.best is None or (top := self.best.kept) is None:
+            return "No trial finished."
+        said = (
+            f"Trial {self.best.number} is best, with {self.sweep.metric} {top.value:.4g}: "
+            f"{describe(self.best.values)}."
+        )
+        others = [trial.kept for trial in self.ranked if trial.kept][1:]
+        if top.margin is None or not others:
+            return said
+        near = sum(abs(top.value - other.value) <= top.margin for other in others)
+        return (
+            f"{said} Of the {len(others)} others that finished, {near} "
+            f"{'is' if near == 1 else 'are'} within its 95% interval."
+        )
+
+    def table(self) -> Rows:
+        rows = [
+            ["rank", "trial", *self.sweep.space, self.sweep.metric, "step", "seconds", "status"]
+        ]
+        for rank, trial in enumerate(self.ranked, start=1):
+            score, values = trial.score, (shown(trial.values[key]) for key in self.sweep.space)
+            figures = ["", "", ""]
+            if score is not None:
+                within = "" if score.margin is None else f" ± {score.margin:.2g}"
+                figures = [f"{score.value:.4g}{within}", str(score.step), f"{trial.seconds:.0f}"]
+            rows.append([str(rank), str(trial.number), *values, *figures, trial.status])
+        return rows
+
+    def effects(self) -> Rows:
+        """The mean score at each value of a list, and in each half of a range's trials."""
+        rows = [["setting", "value", "trials", f"mean {self.sweep.metric}"]]
+        for key, options in self.sweep.space.items():
+            points = [(trial.values[key], score.value) for trial, score in self.scored]
+            if isinstance(options, Range):
+                points.sort()
+                halves = filter(None, (points[: len(points) // 2], points[len(points) // 2 :]))
+                groups = {f"{shown(half[0][0])} to {shown(half[-1][0])}": half for half in halves}
+            else:
+                groups = {shown(o): [point for point in points if point[0] == o] for o in options}
+            rows += [
+                [key, name, str(len(group)), f"{fmean(score for _, score in group):.4g}"]
+                for name, group in groups.items()
+                if group
+            ]
+        return rows
+
+    def as_json(self) -> dict[str, Any]:
+        trials = [
+            {
+                "trial": trial.number,
+                "status": trial.status,
+                "settings": trial.values,
+                "score": trial.score and trial.score.value,
+                "margin": trial.score and trial.score.margin,
+                "seconds": trial.seconds,
+                "error": trial.error,
+            }
+            for trial in self.ranked
+        ]
+        return {
+            "metric": self.sweep.metric,
+            "best": self.best and self.best.number,
+            "trials": trials,
+        }

@@ -1,0 +1,74 @@
+"""A sweep's page."""
+
+import math
+
+from matplotlib import rc_context
+from matplotlib.figure import Figure
+
+from storyray.config.sweep import Range, shown
+from storyray.data.story import printable
+from storyray.evaluation import plots
+from storyray.evaluation.report import render
+from storyray.tuning.outcome import Outcome
+
+_NAMED = 8
+_PANELS_IN_A_ROW = 3
+
+
+def render_sweep(outcome: Outcome) -> str:
+    section = {
+        "template": "sweep.html",
+        "names": [printable(outcome.folder.name)],
+        "metric": outcome.sweep.metric,
+        "ranking": outcome.table(),
+        "effects": outcome.effects(),
+        "curves": _curves(outcome),
+        "scatter": _scatter(outcome),
+        "failed": [trial for trial in outcome.ranked if trial.error],
+    }
+    return render([section], outcome.headline)
+
+
+@rc_context(plots.STYLE)
+def _curves(outcome: Outcome) -> str:
+    figure = Figure((11, 4), layout="constrained")
+    axes = figure.subplots()
+    for rank, trial in enumerate(trial for trial in outcome.ranked if trial.curve):
+        steps, values = zip(*((score.step, score.value) for score in trial.curve), strict=True)
+        named = rank < _NAMED
+        colour, label = (f"C{rank}", f"trial {trial.number}") if named else ("#bbbbbb", None)
+        axes.plot(steps, values, ".-", color=colour, label=label, zorder=2 + named)
+        if trial.status == "stopped":
+            axes.plot(steps[-1], values[-1], "x", color=colour, markersize=9)
+    axes.set(xlabel="step of the last phase", ylabel=outcome.sweep.metric)
+    if axes.lines:
+        figure.legend(loc="outside right upper")
+    return plots.image(figure)
+
+
+@rc_context(plots.STYLE)
+def _scatter(outcome: Outcome) -> str:
+    space = outcome.sweep.space
+    columns = min(len(space), _PANELS_IN_A_ROW)
+    rows = math.ceil(len(space) / columns)
+    figure = Figure((11, 3 * rows), layout="constrained")
+    for place, (key, options) in enumerate(space.items(), start=1):
+        axes = figure.add_subplot(rows, columns, place)
+        for trial, score in outcome.scored:
+            value = trial.values[key]
+            axes.errorbar(
+                value if isinstance(options, Range) else options.index(value),
+                score.value,
+                score.margin,
+                fmt="o" if trial.kept else "x",
+                color="#d55e00" if trial is outcome.best else "#0072b2",
+                ecolor="#cccccc",
+            )
+        if not isinstance(options, Range):
+            axes.set_xticks(range(len(options)), list(map(shown, options)))
+        elif options.log and outcome.scored:
+            axes.set_xscale("log")
+            axes.xaxis.set_major_formatter("{x:g}")
+            axes.tick_params(which="minor", labelbottom=False)
+        axes.set(title=key, ylabel=outcome.sweep.metric)
+    return plots.image(figure)

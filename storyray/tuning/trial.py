@@ -1,0 +1,68 @@
+"""One trial, as its process runs it."""
+
+import time
+import traceback
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+import torch
+from ray import tune
+
+from storyray.config.sweep import Sweep
+from storyray.errors import StoryrayError
+from storyray.runs.starting import claim
+from storyray.runs.systems import RUNS
+from storyray.training.local import train_here
+from storyray.training.progress import Progress
+from storyray.tuning.ledger import Ledger, Score
+from storyray.tuning.sharing import AnyRun, pretrain, shared_phases
+
+PERCENT, MERIT = "percent", "merit"
+"""What ASHA goes by: how far into its last phase a trial is, and the metric with higher better."""
+
+
+def run_trial(sweep: Sweep, ledger: Ledger, device: str, config: Mapping[str, Any]) -> None:
+    """An error is reported and not raised. So Tune repeats only a trial whose process died."""
+    torch.set_num_threads(sweep.how.trial.cpus)  # Ray's CPUs are only bookkeeping
+    try:
+        _train(sweep, ledger, device, config["number"], dict(config["values"]))
+    except StoryrayError as error:
+        tune.report({"failure": str(error)})
+    except Exception:
+        tune.report({"failure": traceback.format_exc()})
+
+
+def _train(sweep: Sweep, ledger: Ledger, device: str, number: int, values: dict[str, Any]) -> None:
+    settings, began, source = sweep.settings(values), time.monotonic(), None
+    *_, last = settings.PHASES
+    steps = getattr(settings, last).steps
+
+    def score(step: int, figures: Mapping[str, float]) -> Score:
+        value, high = (figures.get(f"validation/{sweep.metric}{end}") for end in ("", "_high"))
+        assert value is not None
+        return Score(step, steps, value, None if high is None else high - value)
+
+    def report(step: int, figures: Mapping[str, float]) -> None:
+        found = score(step, figures)
+        message = {"score": asdict(found), "seconds": time.monotonic() - began}
+        # At its last step a trial has nothing left to save by being stopped.
+        judged = {PERCENT: 100 * step / steps, MERIT: sweep.sign * found.value}
+        tune.report(message | judged if 0 < step < steps else message)
+
+    def on_progress(progress: Progress) -> None:
+        if progress.phase == last and f"validation/{sweep.metric}" in progress.metrics:
+            report(progress.step, progress.metrics)
+
+    def train_shared(run: AnyRun, material: Any, resumed: bool, until: str) -> None:
+        train_here(run, material, resumed, lambda progress: None, until, device)
+
+    for phase in shared_phases(sweep):
+        source = pretrain(sweep, ledger, phase, values, source, train_shared)
+    run = RUNS[settings.system].at(ledger.run_of(number))
+    resumed = run.exists
+    with claim(run, settings, ledger.stories, source) as material:
+        train_here(run, material, resumed, on_progress, device=device)
+    done = run.results[last]
+    (row,) = (r for r in run.metrics.rows() if (r["phase"], r["step"]) == (last, done["kept_step"]))
+    tune.report({"kept": asdict(score(row["step"], row)), "seconds": done["seconds"]})

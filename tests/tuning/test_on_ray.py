@@ -1,0 +1,121 @@
+"""Real sweeps. These tests share one private Ray."""
+
+import logging
+import signal
+
+import pytest
+import ray
+import torch
+
+import storyray as api
+from storyray.config.loading import load_settings
+from storyray.distributed.session import connect
+from storyray.runs.endings import EndingRun
+from storyray.runs.narrative import NarrativeRun
+from tests.cluster.hosts import wait_for
+from tests.distributed.test_on_ray import kill_child
+from tests.local import SHORT_TALE, TINY, column, train_locally, weights
+
+pytestmark = pytest.mark.ray
+
+
+@pytest.fixture(scope="module", autouse=True)
+def cluster():
+    with connect("local"):
+        yield
+
+
+def sweep(tmp_path, text, *overrides, **options):
+    (tmp_path / "mine.yaml").write_text(text)
+    return api.tune(tmp_path / "mine.yaml", "sample", tmp_path / "out", overrides, **options)
+
+
+def all_is_freed():
+    groups = ray.util.placement_group_table().values()
+    idle = ray.available_resources().get("CPU") == ray.cluster_resources()["CPU"]
+    return idle and all(group["state"] == "REMOVED" for group in groups)
+
+
+def test_asha_stops_a_trial_one_fails_and_best_yaml_trains_the_winner(tmp_path, tiny):
+    """One at a time, so that the order of their scores is known."""
+    text = """
+        recipe: smoke
+        metric: perplexity
+        space: {adversarial.learning_rate: [0.001, 0.5, 1.0e+30]}
+        asha: {grace: 0.25}
+    """
+    cores = int(ray.cluster_resources()["CPU"])
+    overrides = (*TINY, "adversarial.steps=9", "trial.gpus=0", f"trial.cpus={cores}")
+
+    outcome = sweep(tmp_path, text, *overrides, reuse=tiny.path)
+
+    assert [(t.number, t.status) for t in outcome.ranked] == [
+        (0, "finished"),
+        (1, "stopped"),
+        (2, "failed"),
+    ]
+    assert [score.step for score in outcome.trials[1].curve] == [3]
+    wait_for(all_is_freed, 30)
+    again = train_locally(tmp_path / "again", recipe=tmp_path / "out" / "best.yaml", source=tiny)
+    trial = EndingRun.open(tmp_path / "out" / "trials" / "000")
+    torch.testing.assert_close(weights(trial), weights(again), atol=1e-4, rtol=0)
+    assert outcome.best.kept.value in column(trial, "adversarial", "validation/perplexity")
+    page = (tmp_path / "out" / "report.html").read_text("utf-8")
+    assert (outcome.headline in page, page.count("<img"), "<summary>Trial 2" in page) == (True, 2, True)
+
+    assert sweep(tmp_path, text, *overrides).trials == outcome.trials
+    with pytest.raises(api.StoryrayError, match="seed=0 there, 1 here"):
+        sweep(tmp_path, text, *overrides, "seed=1")
+
+
+@pytest.mark.slow
+def test_an_interrupted_sweep_resumes_and_trains_each_shared_phase_once(tmp_path, caplog):
+    class Mischief(logging.Handler):
+        def emit(self, record):
+            if "Trial 0 is at step 2" in record.getMessage() and not done:
+                done.append(kill_child("ImplicitFunc"))
+            if "Trial 3 is at step 2" in record.getMessage():
+                signal.raise_signal(signal.SIGINT)
+
+    text = """
+        recipe: narrative
+        space: {skipgram.dropout: [0, 0.5], ddpg.tau: [0.1, 0.2]}
+        asha: {grace: 1}
+    """
+    logger, handler, done = logging.getLogger("storyray"), Mischief(), []
+    caplog.set_level("INFO")
+    logger.addHandler(handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            sweep(tmp_path, text, *SHORT_TALE)
+    finally:
+        logger.removeHandler(handler)
+    wait_for(all_is_freed, 30)
+    caplog.clear()
+
+    outcome = sweep(tmp_path, text, *SHORT_TALE)
+
+    assert "Trial 3 resumes" in caplog.text
+    assert "Trial 0" not in caplog.text
+    assert [trial.status for trial in outcome.trials] == ["finished"] * 4
+    runs = [NarrativeRun.open(tmp_path / "out" / "trials" / f"00{n}") for n in range(4)]
+    took = [run.results["skipgram"]["seconds"] for run in runs]  # equal only if it is one training
+    assert took[0] == took[1] != took[2] == took[3]
+    assert load_settings(tmp_path / "out" / "best.yaml") == runs[outcome.best.number].settings
+
+
+def test_a_trial_that_can_never_fit_is_refused_before_any_training(tmp_path):
+    with pytest.raises(api.StoryrayError, match=r"Lower trial\.cpus"):
+        api.tune("smoke", "sample", tmp_path, [*TINY, "trial.cpus=4096"])
+    assert not (tmp_path / "shared").exists()
+
+
+def test_the_doctor_passes_this_machine_and_names_storage_that_cannot_be_written(tmp_path):
+    (tmp_path / "file").touch()
+    found = api.doctor(tmp_path / "file")
+
+    verdicts = {check["check"]: check["ok"] for check in found["checks"]}
+    assert verdicts == dict.fromkeys(["versions", "cuda", "rollout", "all-reduce"], True) | {
+        "storage": False
+    }
+    assert not found["ok"]
