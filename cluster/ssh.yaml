@@ -21,12 +21,16 @@ setup_commands: [bash ~/storyray-setup/install.sh]
 head_setup_commands: []
 head_start_ray_commands:
   - ray stop
-  # Ray's default autoscaler never starts the workers of this provider.
+  # Ray's default autoscaler never starts the workers of this provider. And Ray guesses a
+  # machine's address from its route to the internet, so it is told the one that SSH came in on.
   - >-
     ulimit -n "$(ulimit -Hn)"; RAY_enable_autoscaler_v2=0
     ray start --head --port=6379
     --dashboard-host=127.0.0.1 --disable-usage-stats
     --autoscaling-config=~/ray_bootstrap_config.yaml
+    --node-ip-address="$(echo $SSH_CONNECTION | cut -d' ' -f3)"
 worker_start_ray_commands:
   - ray stop
-  - ulimit -n "$(ulimit -Hn)"; ray start --address=$RAY_HEAD_IP:6379 --disable-usage-stats
+  - >-
+    ulimit -n "$(ulimit -Hn)"; ray start --address=$RAY_HEAD_IP:6379 --disable-usage-stats
+    --node-ip-address="$(echo $SSH_CONNECTION | cut -d' ' -f3)"

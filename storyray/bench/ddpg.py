@@ -82,7 +82,7 @@ def _baseline(settings: DdpgSettings, seed: int) -> Any:
             for optimizer, rate in zip(optimizers, rates, strict=True):
                 optimizer.param_groups[0]["lr"] = rate
 
-    return Baseline(
+    baseline = Baseline(
         Policy,
         make_vec_env(partial(gymnasium.make, TASK), settings.episodes, seed),
         buffer_size=settings.replay,
@@ -96,6 +96,8 @@ def _baseline(settings: DdpgSettings, seed: int) -> Any:
         seed=seed,
         device="cpu",
     )
+    baseline.target_policy_noise, baseline.target_noise_clip = settings.target_noise, math.inf
+    return baseline
 
 
 def _noise(size: float, envs: int) -> Any:

@@ -38,10 +38,12 @@ class StorySettings(Section):
     """The expected event: the mean of SkipGram's prediction from the last event, or its top."""
     max_events: int = Field(24, ge=2, le=200)
     """A story that the agent has not ended by then ends there."""
-    max_similarity: float = Field(0.3, gt=0, le=0.999)
+    max_similarity: float = Field(0.28, gt=0, le=0.999)
     """No event is told whose meaning has a higher cosine than this with one already told."""
     temperature: float = Field(0.15, ge=0.001, le=100)
-    """Of the draw among the events near an action. Near 0 it is always the nearest."""
+    """Of the draw among the events near an action. Near 0 it is among the nearest alone."""
+    choices: int = Field(3, ge=1)
+    """This many of the nearest events count as equally near, so that no agent tells one story."""
 
 
 class RewardSettings(Section):
@@ -84,7 +86,7 @@ class DdpgSettings(Section):
     """Adam's, for the actor."""
     critic_learning_rate: float = Field(1e-3, gt=0)
     """Adam's, for the critic."""
-    discount: float = Field(0.9, ge=0, le=1)
+    discount: float = Field(0.9, ge=0, lt=1)
     """Gamma."""
     tau: float = Field(0.01, gt=0, le=1)
     """How far the target networks move towards the learned ones at each update."""
@@ -94,6 +96,8 @@ class DdpgSettings(Section):
     """What the noise decays towards."""
     noise_half_life: float = Field(20, gt=0)
     """Rounds in which the noise goes half of the way there."""
+    target_noise: float = Field(0.15, ge=0)
+    """Added to the action by which a next state is valued, as in TD3. Plain DDPG has none."""
     check_every: int = Field(20, ge=1)
     """Rounds between trials with no noise. The actor with the best return in one is kept."""
 

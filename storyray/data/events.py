@@ -11,9 +11,11 @@ from torch import Tensor
 
 from storyray.data.anthology import Anthology
 from storyray.data.features import Features
+from storyray.data.tokenizer import words_of
 from storyray.models.narrative.skipgram import Parts, SkipGram
 
 _OWN_POSITION = 0.3  # in an event's place, against the place that its wording suggests
+_LIKE_STORIES = 12
 _NEIGHBOUR_SHARPNESS = 20
 _ROWS_AT_ONCE = 512
 
@@ -33,9 +35,10 @@ class EventSpace:
     ) -> "EventSpace":
         """`worded` is SkipGram's output for each of the anthology's events."""
         training, held_out = worded[: skipgram.shape.events], worded[skipgram.shape.events :]
-        stories = told.numbered(told.part("training"))
-        situated = _situate(Parts.of(training, skipgram.shape.width), stories)
-        known = situated.joined if skipgram.shape.whole_story else training
+        whole = skipgram.shape.whole_story
+        known = (
+            _situate(Parts.of(training, skipgram.shape.width), told).joined if whole else training
+        )
         space = cls(features, skipgram, told.training_events, training, known)
         vectors = torch.cat([known, space._by_neighbours(held_out)])
         return cls(features, skipgram, told.events, training, vectors)
@@ -73,7 +76,7 @@ class EventSpace:
         return Parts(worded[:, :width], near.theme, near.place.clamp(0, 1)).joined
 
 
-def _situate(worded: Parts, stories: Sequence[Sequence[int]]) -> Parts:
+def _situate(worded: Parts, told: Anthology) -> Parts:
     """Wording alone cannot say where "John smiled" belongs, but the stories that told it can.
 
     An event's theme is its stories'. Its place is the one that its wording suggests, once made to
@@ -82,14 +85,29 @@ def _situate(worded: Parts, stories: Sequence[Sequence[int]]) -> Parts:
     from scipy.optimize import isotonic_regression
     from scipy.stats import rankdata
 
+    stories = told.numbered(told.part("training"))
+    own_themes = F.normalize(torch.stack([worded.theme[story].mean(0) for story in stories]))
     themes, places = torch.zeros_like(worded.theme), np.zeros(len(worded.place))
-    for story in stories:
-        theme = F.normalize(worded.theme[list(story)].mean(0), dim=0)
+    for story, theme in zip(stories, _shared(own_themes, told), strict=True):
         themes.index_add_(0, torch.tensor(story), theme.expand(len(story), -1))
-        rising = isotonic_regression(worded.place[list(story)].numpy()).x
+        rising = isotonic_regression(worded.place[story].numpy()).x
         own = np.linspace(0, 1, len(story))
         np.add.at(places, story, (1 - _OWN_POSITION) * rising + _OWN_POSITION * own)
-    told = np.concatenate(stories)
-    places /= np.bincount(told)
-    places[told] = (rankdata(places[told]) - 0.5) / len(told)
+    every = np.concatenate(stories)
+    places /= np.bincount(every)
+    places[every] = (rankdata(places[every]) - 0.5) / len(every)
     return Parts(worded.meaning, F.normalize(themes), torch.from_numpy(places).float())
+
+
+def _shared(themes: Tensor, told: Anthology) -> Tensor:
+    """Each story's theme, averaged twice over the stories that are worded most like it.
+
+    A theme that told one story from its like would hold the agent to that story's events.
+    """
+    from sklearn.feature_extraction.text import TfidfVectorizer
+    from sklearn.neighbors import NearestNeighbors
+
+    texts = TfidfVectorizer(analyzer=words_of).fit_transform(map(" ".join, told.part("training")))
+    search = NearestNeighbors(n_neighbors=min(_LIKE_STORIES, len(themes)), metric="cosine")
+    alike = search.fit(texts).kneighbors(texts, return_distance=False)
+    return F.normalize(themes[alike].mean(1)[alike].mean(1))

@@ -87,11 +87,17 @@ def new_agent(shape: AgentShape, seed: int) -> Agent:
         return Agent(shape)
 
 
-def critic_loss(critic: Critic, target: Agent, batch: Transitions, discount: float) -> Tensor:
-    """The squared error from r + discount * Q'(s', actor'(s'))."""
-    with torch.no_grad():
-        later = target.critic(batch.next_states, target.actor(batch.next_states))
-        wanted = batch.rewards + discount * (1 - batch.terminal) * later
+@torch.no_grad()
+def next_values(target: Agent, states: Tensor, jitter: Tensor) -> Tensor:
+    """Q'(s', actor'(s') + jitter). The jitter keeps a narrow peak of the critic's, which the actor
+    is sure to find, from feeding on itself (Fujimoto et al. 2018)."""
+    values: Tensor = target.critic(states, (target.actor(states) + jitter).clamp(-1, 1))
+    return values
+
+
+def critic_loss(critic: Critic, batch: Transitions, later: Tensor, discount: float) -> Tensor:
+    """The squared error from r + discount * `later`, the value of each next state."""
+    wanted = batch.rewards + discount * (1 - batch.terminal) * later
     return F.mse_loss(critic(batch.states, batch.actions), wanted)
 
 

@@ -45,6 +45,7 @@ class Narrator:
             story.max_events,
             story.max_similarity,
             story.temperature,
+            story.choices,
             reward.stride * repertoire.step,
             reaching(repertoire, space.embed(goal).joined[0]) if goal else 0 * repertoire.counts,
         )

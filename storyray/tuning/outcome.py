@@ -51,10 +51,7 @@ class Outcome:
         if top.margin is None or not others:
             return said
         near = sum(abs(top.value - other.value) <= top.margin for other in others)
-        return (
-            f"{said} Of the {len(others)} others that finished, {near} "
-            f"{'is' if near == 1 else 'are'} within its 95% interval."
-        )
+        return f"{said} Other finished trials within its 95% interval: {near} of {len(others)}."
 
     def table(self) -> Rows:
         rows = [

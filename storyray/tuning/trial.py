@@ -34,7 +34,7 @@ def run_trial(sweep: Sweep, ledger: Ledger, device: str, config: Mapping[str, An
 
 
 def _train(sweep: Sweep, ledger: Ledger, device: str, number: int, values: dict[str, Any]) -> None:
-    settings, began, source = sweep.settings(values), time.monotonic(), None
+    settings, source = sweep.settings(values), None
     *_, last = settings.PHASES
     steps = getattr(settings, last).steps
 
@@ -62,6 +62,7 @@ def _train(sweep: Sweep, ledger: Ledger, device: str, number: int, values: dict[
     run = RUNS[settings.system].at(ledger.run_of(number))
     resumed = run.exists
     with claim(run, settings, ledger.stories, source) as material:
+        began = time.monotonic()
         train_here(run, material, resumed, on_progress, device=device)
     done = run.results[last]
     (row,) = (r for r in run.metrics.rows() if (r["phase"], r["step"]) == (last, done["kept_step"]))

@@ -1,5 +1,7 @@
 """Running a sweep's trials on Ray Tune, with the ledger in place of Tune's own pickled state."""
 
+import contextlib
+import io
 import logging
 import tempfile
 import time
@@ -53,7 +55,11 @@ def run_trials(sweep: Sweep, ledger: Ledger) -> None:
         "TUNE_MAX_PENDING_TRIALS_PG": str(slots),  # or an autoscaler would add one node at a time
     }
     began = time.monotonic()
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch, environment(quiet):
+    with (
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
+        environment(quiet),
+        contextlib.redirect_stdout(io.StringIO()),  # Tune prints a banner even when silent
+    ):
         tune.Tuner(
             tune.with_resources(lambda config: trainable(config), resources),
             tune_config=tune.TuneConfig(

@@ -43,7 +43,7 @@ printf '%s: files\n' passwd group shadow hosts | replace nsswitch.conf
 printf '127.0.0.1 localhost\n127.0.1.1 %s\n' "$NAME" | replace hosts # as Debian has it
 echo '. ~/.bashrc' >"$HOME/.profile"
 echo ready
-while true; do sleep 1000 & wait; done
+read -r _ || true # until the tests end, however they do
 """
 
 
@@ -57,6 +57,7 @@ class Host:
                 *("bash", "-c", _BOOT, "boot", str(ROOT), sys.prefix, sys.base_prefix),
             ],
             env={"PATH": os.environ["PATH"], "HOME": HOME, "NAME": name},
+            stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
         )

@@ -92,19 +92,18 @@ def test_up_and_down_with_only_our_roles_and_no_port_open_to_the_world(hosts, aw
     }
     assert {pair["GroupId"] for rule in rules for pair in rule["UserIdGroupPairs"]} == {group}
 
-    access = aws("iam", "get_account_authorization_details", Filter=["Role", "LocalManagedPolicy"])
-    roles = {role["RoleName"]: role for role in access["RoleDetailList"]}
-    (shared,) = access["Policies"]
-    assert roles.keys() == {"storyray-head", "storyray-worker"}
-    for role in roles.values():
-        assert [each["PolicyArn"] for each in role["AttachedManagedPolicies"]] == [shared["Arn"]]
-    statements = shared["PolicyVersionList"][0]["Document"]["Statement"]
-    assert {each["Resource"] for each in statements} == {"arn:aws:s3:::mine", "arn:aws:s3:::mine/*"}
-    assert roles["storyray-worker"]["RolePolicyList"] == []
-    (autoscaler,) = roles["storyray-head"]["RolePolicyList"]
-    actions = {
-        a for each in autoscaler["PolicyDocument"]["Statement"] for a in listed(each["Action"])
-    }
+    roles = [role["RoleName"] for role in aws("iam", "list_roles")["Roles"]]
+    (shared,) = (policy["Arn"] for policy in aws("iam", "list_policies", Scope="Local")["Policies"])
+    assert sorted(roles) == ["storyray-head", "storyray-worker"]
+    for role in roles:
+        attached = aws("iam", "list_attached_role_policies", RoleName=role)["AttachedPolicies"]
+        assert [policy["PolicyArn"] for policy in attached] == [shared]
+    version = aws("iam", "get_policy_version", PolicyArn=shared, VersionId="v1")["PolicyVersion"]
+    reached = {each["Resource"] for each in version["Document"]["Statement"]}
+    assert reached == {"arn:aws:s3:::mine", "arn:aws:s3:::mine/*"}
+    assert aws("iam", "list_role_policies", RoleName="storyray-worker")["PolicyNames"] == []
+    own = aws("iam", "get_role_policy", RoleName="storyray-head", PolicyName="autoscaler")
+    actions = {a for each in own["PolicyDocument"]["Statement"] for a in listed(each["Action"])}
     assert not any("*" in action or action.startswith("s3") for action in actions)
 
     asked = (laptop.home / "asked").read_text()

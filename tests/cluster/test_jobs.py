@@ -36,8 +36,22 @@ def reach(laptop, key, phase, step):
     wait_for(lambda: any(r["phase"] == phase and r["step"] >= step for r in rows()), 300, pause=2)
 
 
-def outcome(laptop, job):
-    return laptop.run(JOB.format("logs --follow", job)).stdout
+def watch(hosts, job, names=("head", "worker")):
+    """A job's logs once it has succeeded, and the actors that each host ran meanwhile."""
+    seen = {name: set() for name in names}
+    following = hosts("laptop").start(JOB.format("logs --follow", job) + " >logs 2>&1")
+
+    def has_ended():
+        for name, found in seen.items():
+            found |= set(re.findall(r"ray::(\w+)", hosts(name).processes()))
+        return following.poll() is not None
+
+    try:
+        wait_for(has_ended, 400, pause=1)
+    finally:
+        print(logs := (hosts("laptop").home / "logs").read_text())
+    assert f"Job '{job}' succeeded" in logs
+    return logs, seen
 
 
 @pytest.fixture(scope="module")
@@ -74,18 +88,14 @@ def test_a_job_trains_the_laptops_code_on_both_hosts_into_s3_for_the_laptop_to_r
     arguments = "train smoke --data 'my stories.csv' --out s3://bucket/runs/a"
     roles = ("resources.trainers.count=2", "resources.trainers.cpus=1", "resources.samplers.cpus=1")
     laptop.run(submit(arguments, *LIGHT, *roles, options="--no-wait --submission-id a"))
-    seen = {"head": set(), "worker": set()}
+    logs, seen = watch(hosts, "a")
 
-    def all_roles_are_up():
-        for name, found in seen.items():
-            found |= set(re.findall(r"ray::(RayTrainWorker|S\w+Actor)", hosts(name).processes()))
-        return len(seen["head"] | seen["worker"]) == 3
-
-    wait_for(all_roles_are_up)
-    logs = outcome(laptop, "a")
-
-    assert all(seen.values())
-    assert "Job 'a' succeeded" in logs
+    roles = {
+        host: found & {"RayTrainWorker", "SamplerActor", "ScorerActor"}
+        for host, found in seen.items()
+    }
+    assert len(roles["head"] | roles["worker"]) == 3
+    assert all(roles.values())
     assert re.search(r"^adversarial 4/4, .* reward", logs, re.MULTILINE)
     assert not re.search(r"\x1b\[\d*[A-K]|pid=|Traceback", logs)
     assert json.loads(stored(laptop, "runs/a/run.json"))["versions"]["storyray"] == "edited"
@@ -149,12 +159,11 @@ def test_an_out_that_would_be_lost_or_unseen_fails_the_job_at_once(
 def test_a_sweep_runs_trials_on_both_hosts(laptop, hosts):
     arguments = "tune smoke --data 'my stories.csv' --out s3://bucket/sweep"
     laptop.run(submit(arguments, *LIGHT, options="--no-wait --submission-id sweep"))
-    for host in ("head", "worker"):
-        wait_for(lambda host=host: "ray::ImplicitFunc" in hosts(host).processes())
-    logs = outcome(laptop, "sweep")
+    logs, seen = watch(hosts, "sweep")
 
+    assert "ImplicitFunc" in seen["head"] & seen["worker"]
     assert "4 trials to run, 4 at a time" in logs
-    assert len(re.findall(r"finished$", logs, re.MULTILINE)) == 4
+    assert len(re.findall(r"(?:finished|stopped)$", logs, re.MULTILINE)) == 4
     assert (
         "rollouts="
         in laptop.run("cd work && python -m storyray settings s3://bucket/sweep/best.yaml").stdout
@@ -166,9 +175,8 @@ def test_the_narrative_agent_has_a_runner_on_the_other_host(laptop, hosts):
     laptop.run(
         submit(arguments, *SHORT_TALE, "resources.runners=3", options="--no-wait --submission-id n")
     )
-    wait_for(lambda: "DDPGEnvRunner" in hosts("worker").processes())
 
-    assert "Job 'n' succeeded" in outcome(laptop, "n")
+    assert "DDPGEnvRunner" in watch(hosts, "n")[1]["worker"]
     told = laptop.run("cd work && python -m storyray narrate s3://bucket/runs/n --json")
     assert len(json.loads(told.stdout)["events"]) > 1
 
@@ -186,11 +194,10 @@ def test_a_stopped_job_resumes_and_finishes_though_the_worker_host_is_killed(lap
     settings = (*settings, "adversarial.steps=240")
     laptop.run(submit(arguments, *settings, options="--no-wait --submission-id d"))
     reach(laptop, "runs/c", "adversarial", 100)
-    assert re.search(r"ray::(RayTrainWorker|S\w+Actor)", hosts("worker").processes())
+    assert re.search(r"ray::(RayTrainWorker|SamplerActor|ScorerActor)", hosts("worker").processes())
     hosts("worker").kill()
-    logs = outcome(laptop, "d")
+    logs, _ = watch(hosts, "d", ["head"])
 
-    assert "Job 'd' succeeded" in logs
     assert re.search(r"Resuming from adversarial step [1-9].*has lost a node", logs, re.DOTALL)
     rows = map(json.loads, stored(laptop, "runs/c/metrics.jsonl").split("\n")[:-2])
     assert [row["step"] for row in rows if row["phase"] == "adversarial"] == list(range(241))

@@ -65,9 +65,10 @@ def test_an_update_equals_ddpg_as_a_textbook_writes_it():
     for _ in range(3):
         s, a, r, after = (torch.randn(16, *width) for width in ([3], [2], [], [3]))
         ended = torch.rand(16).round()
-        student.update(Transitions(s, a, r, after, ended))
+        student.update(Transitions(s, a, r, after, ended), jitter := torch.randn(16, 2))
 
-        wanted = r + settings.discount * (1 - ended) * target.critic(after, target.actor(after))
+        later = target.critic(after, (target.actor(after) + jitter).clamp(-1, 1))
+        wanted = r + settings.discount * (1 - ended) * later
         for_critic.zero_grad()
         ((agent.critic(s, a) - wanted.detach()) ** 2).mean().backward()
         for_critic.step()

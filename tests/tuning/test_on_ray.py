@@ -36,7 +36,7 @@ def all_is_freed():
     return idle and all(group["state"] == "REMOVED" for group in groups)
 
 
-def test_asha_stops_a_trial_one_fails_and_best_yaml_trains_the_winner(tmp_path, tiny):
+def test_asha_stops_a_trial_one_fails_and_best_yaml_trains_the_winner(tmp_path, tiny, capfd):
     """One at a time, so that the order of their scores is known."""
     text = """
         recipe: smoke
@@ -55,13 +55,18 @@ def test_asha_stops_a_trial_one_fails_and_best_yaml_trains_the_winner(tmp_path, 
         (2, "failed"),
     ]
     assert [score.step for score in outcome.trials[1].curve] == [3]
+    assert capfd.readouterr().out == ""
     wait_for(all_is_freed, 30)
     again = train_locally(tmp_path / "again", recipe=tmp_path / "out" / "best.yaml", source=tiny)
     trial = EndingRun.open(tmp_path / "out" / "trials" / "000")
     torch.testing.assert_close(weights(trial), weights(again), atol=1e-4, rtol=0)
     assert outcome.best.kept.value in column(trial, "adversarial", "validation/perplexity")
     page = (tmp_path / "out" / "report.html").read_text("utf-8")
-    assert (outcome.headline in page, page.count("<img"), "<summary>Trial 2" in page) == (True, 2, True)
+    assert (outcome.headline in page, page.count("<img"), "<summary>Trial 2" in page) == (
+        True,
+        2,
+        True,
+    )
 
     assert sweep(tmp_path, text, *overrides).trials == outcome.trials
     with pytest.raises(api.StoryrayError, match="seed=0 there, 1 here"):

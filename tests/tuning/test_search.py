@@ -67,5 +67,5 @@ def test_a_stopped_trial_never_outranks_a_finished_one_and_noise_is_named(tmp_pa
     outcome = Outcome(sweep_of(tmp_path, "seed: [1, 2]"), trials, tmp_path)
 
     assert [row[1] for row in outcome.table()[1:]] == ["3", "4", "2", "1", "0"]
-    assert outcome.headline.endswith("Of the 2 others that finished, 1 is within its 95% interval.")
+    assert outcome.headline.endswith("within its 95% interval: 1 of 2.")
     assert outcome.effects()[1:] == [["seed", "1", "2", "0.5"], ["seed", "2", "2", "0.495"]]

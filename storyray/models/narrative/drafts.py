@@ -25,6 +25,7 @@ class Rules:
     max_events: int
     max_similarity: float
     temperature: float
+    choices: int
     stride: float
     """The advance in place that earns the whole reward for order."""
     goal: Tensor  # [E]: how far each event reaches the author's goal, from 0 to 1
@@ -81,7 +82,7 @@ class Drafts:
         place = (wanted.place + 1) / 2 * _LAST_PLACE
         nearness = wanted.meaning @ every.meaning.T + THEME_WEIGHT * wanted.theme @ every.theme.T
         nearness -= PLACE_WEIGHT * (place[:, None] - every.place) ** 2
-        return self._choose(nearness / self._rules.temperature, ending=place > 1)
+        return self._choose(nearness / self._rules.temperature, place > 1, self._rules.choices)
 
     def predicted(self) -> Tensor:
         """The next event by SkipGram alone (section 3.2)."""
@@ -129,10 +130,12 @@ class Drafts:
     def stories(self) -> list[list[int]]:
         return [[event for event in row if event != END] for row in self.events.tolist()]
 
-    def _choose(self, logits: Tensor, ending: Tensor) -> Tensor:
-        """A story also ends when every event is too like one that it has."""
+    def _choose(self, logits: Tensor, ending: Tensor, tied: int = 1) -> Tensor:
+        """The `tied` best count alike. A story also ends when every event is too like one told."""
         offered = self._repertoire.counts * (self._likeness <= self._rules.max_similarity)
         ending = (ending & (self._length >= SHORTEST)) | (offered.sum(1) == 0)
+        best = logits.masked_fill(offered == 0, -torch.inf).topk(min(tied, logits.shape[1])).values
+        logits = logits.minimum(best.nan_to_num(neginf=torch.inf).amin(1, keepdim=True))
         return self._draw(weigh(logits, offered)).masked_fill(ending, END)
 
     def _draw(self, odds: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from storyray.config.narrative import DdpgSettings
 from storyray.errors import StoryrayError
-from storyray.models.ddpg import Agent, Transitions, actor_loss, critic_loss
+from storyray.models.ddpg import Agent, Transitions, actor_loss, critic_loss, next_values
 from storyray.models.randomness import derive_seed
 from storyray.training.ddpg.replay import Replay
 from storyray.training.learner import load_moments, moments_of, under, within
@@ -32,10 +32,11 @@ class Student:
         self._replay.add(rows)
         updates = math.ceil(len(rows) * self._settings.updates_per_step)
         draws = torch.Generator().manual_seed(derive_seed(self._seed, "replay", self.rounds))
-        total = torch.zeros(2)
+        total, size = torch.zeros(2), self._settings.batch_size
         for _ in range(updates):
-            places = torch.randint(len(self._replay), (self._settings.batch_size,), generator=draws)
-            total += self.update(self._replay[places])
+            batch = self._replay[torch.randint(len(self._replay), (size,), generator=draws)]
+            jitter = self._settings.target_noise * torch.randn(batch.actions.shape, generator=draws)
+            total += self.update(batch, jitter)
         if not all(each.isfinite().all() for each in (total, *self._learned)):
             raise StoryrayError(
                 "Training diverged: a weight is not finite. The saved ones are sound. Try lower "
@@ -45,12 +46,11 @@ class Student:
         critic, actor = (total / updates).tolist()
         return {"critic_loss": critic, "actor_loss": actor, "updates": updates}
 
-    def update(self, batch: Transitions) -> Tensor:
+    def update(self, batch: Transitions, jitter: Tensor) -> Tensor:
         """The critic, then the actor, then the targets. Returns the two losses."""
         agent, settings = self.agent, self._settings
-        critic = self._descend(
-            "critic", critic_loss(agent.critic, self.target, batch, settings.discount)
-        )
+        later = next_values(self.target, batch.next_states, jitter)
+        critic = self._descend("critic", critic_loss(agent.critic, batch, later, settings.discount))
         actor = self._descend("actor", actor_loss(agent, batch.states))
         with torch.no_grad():
             torch._foreach_lerp_(self._trailing, self._learned, settings.tau)

@@ -45,7 +45,9 @@ def test_the_papers_state_is_the_concatenated_embeddings_so_far(narrator):
 
 
 def test_an_action_maps_to_the_event_that_it_points_at_or_past_the_last_place_to_the_end(narrator):
-    drafts = opened(narrator, "Ana saw the kettle.", "Ana saw the water.", temperature=0.001)
+    drafts = opened(
+        narrator, "Ana saw the kettle.", "Ana saw the water.", temperature=0.001, choices=1
+    )
     wanted = narrator.space.embed(["Ana saw the hose."])
 
     def chosen(place):
@@ -53,6 +55,12 @@ def test_an_action_maps_to_the_event_that_it_points_at_or_past_the_last_place_to
 
     assert step_of(narrator.space.sentences[chosen(wanted.place)]) == ("garden", 5)
     assert chosen(torch.tensor([1.01])) == END
+
+
+def test_however_sharp_an_action_is_it_leaves_a_choice_of_events(narrator):
+    drafts = Drafts(replace(narrator.rules, temperature=0.001, choices=3), torch.arange(200))
+    drafts.add(torch.zeros(200, dtype=torch.long))
+    assert len(drafts.near(torch.full((200, narrator.space.vectors.shape[1]), 0.1)).unique()) == 3
 
 
 def test_the_expected_event_earns_most_and_each_fault_costs_in_its_own_term(narrator):
