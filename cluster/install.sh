@@ -15,6 +15,7 @@ fi
 "$environment/bin/python" -m pip install --quiet --disable-pip-version-check \
   --constraint "$here/constraints.txt" --requirement "$here/requirements.txt"
 
-# Ray runs its commands in a new shell each time.
-line='export PATH=$HOME/storyray-env/bin:$PATH'
+# Ray runs its commands in a new shell each time. It would also refuse a worker whose system has
+# another patch release of Python than the head's.
+line='export PATH=$HOME/storyray-env/bin:$PATH RAY_DEFAULT_PYTHON_VERSION_MATCH_LEVEL=minor'
 grep -qxF "$line" ~/.bashrc 2>/dev/null || echo "$line" >>~/.bashrc

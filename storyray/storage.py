@@ -17,6 +17,10 @@ _ARROW_OPTIONS = {"s3": "", "gs": "?retry_limit_seconds=30"}  # or it would retr
 _URI = re.compile(r"([A-Za-z][\w+.-]+://[^/]*)/?(.*)", re.DOTALL)
 
 
+class Unreachable(StoryrayError):
+    """A bucket did not answer, which says nothing of what it holds."""
+
+
 def open_filesystem(uri: str) -> tuple[Any, str]:
     """An fsspec file system, and the path in it. Arrow's drivers need no further package."""
     import fsspec
@@ -99,7 +103,7 @@ class Remote:
         except FileNotFoundError:
             raise
         except (ImportError, OSError, ValueError) as error:
-            raise StoryrayError(
+            raise Unreachable(
                 f"Cannot reach {self}: {str(error).rstrip('.')}. Check the bucket's name, the "
                 "network and this machine's credentials."
             ) from None

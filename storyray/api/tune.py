@@ -56,7 +56,12 @@ def tune(
         if outcome.best is None:
             errors = [f" Trial {t.number} failed: {t.error}" for t in outcome.trials if t.error]
             raise StoryrayError(
-                "".join(["No trial finished, so there is no best.yaml.", *errors[:1]])
+                "".join(
+                    [
+                        "No trial finished with a trained model, so there is no best.yaml.",
+                        *errors[:1],
+                    ]
+                )
             )
         heading = (
             f"# Trial {outcome.best.number}: {' '.join(describe(outcome.best.values).split())}\n"

@@ -55,7 +55,7 @@ class BudgetSettings(Section):
     trials: int | None = Field(None, ge=1, le=MAX_TRIALS)
     """Trials in all. By default, every point of a grid, or 16."""
     minutes: float | None = Field(None, gt=0)
-    """Stop after this long. The same command goes on from there."""
+    """For the trials, after the pre-training that all share. The same command goes on."""
 
 
 class AshaSettings(Section):

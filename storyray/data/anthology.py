@@ -26,7 +26,9 @@ class Anthology:
     @classmethod
     def of(cls, stories: Stories) -> "Anthology":
         rows = zip(stories.table, stories.split, strict=True)
-        return cls([Tale(row["sentences"], row["topic"], SPLITS[part]) for row, part in rows])
+        return cls(
+            [Tale(row["sentences"], row["topic"].casefold(), SPLITS[part]) for row, part in rows]
+        )
 
     def part(self, split: str) -> list[Sequence[str]]:
         return [tale.sentences for tale in self.tales if tale.split == split]
@@ -51,7 +53,7 @@ class Anthology:
     def on_topic(self, topic: str | None) -> list[Sequence[str]]:
         """The training stories of a topic, whatever its letter case, or all of them."""
         training = [tale for tale in self.tales if tale.split == "training"]
-        found = [t for t in training if topic is None or t.topic.casefold() == topic.casefold()]
+        found = [t for t in training if topic is None or t.topic == topic.casefold()]
         if not found:
             known = sorted({tale.topic for tale in training})
             raise StoryrayError(

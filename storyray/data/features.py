@@ -64,9 +64,9 @@ def load_parser() -> Any:
         return spacy.load(PARSER, exclude=["ner"])
     except (ImportError, OSError):
         raise StoryrayError(
-            "skipgram.features=dependencies needs spaCy and its English model. In the clone, run: "
-            f"pip install '.[parser]' && python -m spacy download {PARSER} (conda-forge has the "
-            f"model as spacy-model-{PARSER}). Or set skipgram.features=words."
+            "skipgram.features=dependencies needs spaCy, which is the `parser` extra, and its "
+            f"English model. Run: pip install 'spacy<4' && python -m spacy download {PARSER} "
+            f"(conda-forge has it as spacy-model-{PARSER}). Or set skipgram.features=words."
         ) from None
 
 

@@ -100,9 +100,10 @@ def read_files(
         raise StoryrayError(f"{shown}: cannot be read ({_reason(error, data)}).") from None
 
 
-def _reason(error: OSError, data: str) -> str:
+def _reason(error: Exception, data: str) -> str:
     """A driver's own words may quote the URI, so they are shown only when it holds no secret."""
-    return error.strerror or (str(error) if public_name(data) == data else type(error).__name__)
+    words = str(error) if public_name(data) == data else type(error).__name__
+    return getattr(error, "strerror", None) or words
 
 
 def as_text(stream: Any) -> TextIO:
@@ -124,7 +125,7 @@ def _open_filesystem(data: str) -> tuple[Any, str]:
     try:
         return open_filesystem(data)
     except (ImportError, ValueError) as error:
-        raise StoryrayError(f"{public_name(data)}: {error}") from None
+        raise StoryrayError(f"{public_name(data)}: {_reason(error, data)}") from None
 
 
 def _files(

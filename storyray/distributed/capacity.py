@@ -10,9 +10,11 @@ import ray
 from ray._private import ray_constants, state
 from ray.autoscaler._private.util import format_readonly_node_type
 from ray.experimental import internal_kv
+from ray.util.placement_group import placement_group, remove_placement_group
 
 from storyray.distributed.placement import POOLS, Capacity, Node
 from storyray.distributed.session import private_folder
+from storyray.errors import StoryrayError
 
 _MOST_NODES_OF_A_KIND = 256
 
@@ -31,6 +33,19 @@ def read_capacity() -> Capacity:
     if allowed:
         return Capacity(max(allowed, live, key=lambda nodes: sum(node.cpus for node in nodes)))
     return Capacity(live, may_grow=_first_autoscaler_manages_nodes())
+
+
+def await_room(bundles: list[dict[str, float]], seconds: float, who: str, settings: str) -> None:
+    """Until the cluster has these resources free at once. It does not keep them."""
+    room = placement_group(bundles)
+    try:
+        if not room.wait(seconds):
+            raise StoryrayError(
+                f"{who} was not placed within {seconds:g} seconds. Lower {settings}, free the "
+                "cluster, or raise resources.wait_seconds."
+            )
+    finally:
+        remove_placement_group(room)
 
 
 def _first_autoscaler_manages_nodes() -> bool:

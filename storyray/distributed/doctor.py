@@ -5,9 +5,11 @@ import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import ray
+import yaml
 from ray.util.placement_group import placement_group, remove_placement_group
 
 from storyray.distributed.capacity import read_capacity
@@ -37,6 +39,7 @@ def examine_cluster(storage: Place | None) -> list[Finding]:
     with ExitStack() as stack:
         findings = list(stack.enter_context(_pools_awake()))
         nodes = [node for node in ray.nodes() if node["Alive"]]
+        findings += _missing_machines(len(nodes))
         staff = [(node, stack.enter_context(_examiner(node))) for node in nodes]
         for check, arguments in {"versions": [versions()], "cuda": [], "rollout": []}.items():
             findings += _gather(
@@ -53,6 +56,17 @@ def examine_cluster(storage: Place | None) -> list[Finding]:
         if len(with_gpus := [each for each in staff if each[0]["Resources"].get("GPU")]) > 1:
             findings += _all_reduce("nccl", with_gpus)
     return sorted(findings, key=lambda finding: finding.node)
+
+
+def _missing_machines(joined: int) -> list[Finding]:
+    """`ray up` succeeds before any worker has started, and leaves its file on the head."""
+    file = Path.home() / "ray_bootstrap_config.yaml"
+    if private_folder() is not None or not file.is_file():
+        return []
+    listed = 1 + len(yaml.safe_load(file.read_bytes()).get("provider", {}).get("worker_ips", ()))
+    cure = "A worker takes minutes to install. If it stays away, `ray monitor` says why."
+    found = Finding("autoscaler", "workers", False, f"{joined} of {listed} machines are up. {cure}")
+    return [found] if joined < listed else []
 
 
 @contextmanager

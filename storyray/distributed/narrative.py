@@ -6,14 +6,11 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
-from ray.util.placement_group import placement_group, remove_placement_group
-
 from storyray.config.narrative import NarrativeSettings
 from storyray.data.anthology import Anthology
-from storyray.distributed.capacity import read_capacity
+from storyray.distributed.capacity import await_room, read_capacity
 from storyray.distributed.ddpg import DDPG, DDPGConfig
 from storyray.distributed.placement import runner_cpus
-from storyray.errors import StoryrayError
 from storyray.runs.narrative import NarrativeRun
 from storyray.training.ddpg.engine import MakeEnvs
 from storyray.training.narrative.loop import train_narrative
@@ -43,7 +40,9 @@ def running(settings: NarrativeSettings, make_envs: MakeEnvs) -> Iterator[DDPG]:
     resources = settings.resources
     cpus = runner_cpus(resources.runners, read_capacity())
     log.info(f"Starting env runners {resources.runners} x {cpus:g} CPU.")
-    _await_room(resources.runners, cpus, resources.wait_seconds)
+    if resources.runners:  # RLlib would wait for ever
+        bundles = [{"CPU": cpus}] * resources.runners
+        await_room(bundles, resources.wait_seconds, "An env runner", "resources.runners")
     config = DDPGConfig().vector_environment(make_envs)
     config.training(seed=settings.seed, **settings.ddpg.model_dump())
     config.env_runners(num_env_runners=resources.runners, num_cpus_per_env_runner=cpus)  # type: ignore[arg-type]
@@ -56,21 +55,6 @@ def running(settings: NarrativeSettings, make_envs: MakeEnvs) -> Iterator[DDPG]:
         yield algorithm
     finally:
         algorithm.stop()  # type: ignore[no-untyped-call]
-
-
-def _await_room(runners: int, cpus: float, seconds: float) -> None:
-    """RLlib would wait for ever."""
-    if not runners:
-        return
-    room = placement_group([{"CPU": cpus}] * runners)
-    try:
-        if not room.wait(seconds):
-            raise StoryrayError(
-                f"The env runners were not placed within {seconds:g} seconds. Lower "
-                "resources.runners, free the cluster, or raise resources.wait_seconds."
-            )
-    finally:
-        remove_placement_group(room)
 
 
 @contextmanager

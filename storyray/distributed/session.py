@@ -179,7 +179,9 @@ def _diverted_logging(logs: Path | None) -> Iterator[None]:
         handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
     with ExitStack() as stack:
         stack.callback(handler.close)
-        for logger in map(logging.getLogger, (ray.__name__, ray.train.__name__, "ray.rllib")):
+        for logger in map(
+            logging.getLogger, (ray.__name__, ray.train.__name__, "ray.rllib", "ray.tune")
+        ):
             stack.callback(setattr, logger, "handlers", logger.handlers)
             logger.handlers = [handler]
         # Even with log_to_driver off, Ray prints a worker's death on standard output.

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from storyray.errors import StoryrayError
 from storyray.runs.files import read_tensors, write_tensors
-from storyray.storage import Place
+from storyray.storage import Place, Unreachable
 
 log = logging.getLogger(__name__)
 
@@ -48,6 +48,8 @@ class Checkpoints:
             if self.phases[index] == phase:
                 try:
                     return Checkpoint(phase, step, read_tensors(file)[0])
+                except Unreachable:
+                    raise
                 except StoryrayError as error:
                     log.warning(f"{error} Going back to the checkpoint before it.")
         return None

@@ -18,6 +18,7 @@ from storyray.storage import Place, Remote
 log = logging.getLogger(__name__)
 
 _LOCK = ".storyray.lock"
+_RECORDS = ("run.json", "sweep.json")
 _BEAT_SECONDS, _BEATS_MISSED = 2.0, 4
 
 
@@ -30,7 +31,8 @@ def is_vacant(folder: Place) -> bool:
     """Missing, empty, or left by a start that died before it wrote its record."""
     if not folder.exists():
         return True
-    return folder.is_dir() and ((folder / _LOCK).exists() or not any(folder.glob("*")))
+    names = {each.name for each in folder.glob("*")}
+    return folder.is_dir() and (not names or (_LOCK in names and names.isdisjoint(_RECORDS)))
 
 
 @contextmanager

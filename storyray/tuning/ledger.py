@@ -39,7 +39,8 @@ class Score:
 class Trial:
     number: int
     values: dict[str, Any]
-    status: Literal["unfinished", "finished", "stopped", "failed"] = "unfinished"
+    status: Literal["unfinished", "finished", "stopped", "reverted", "failed"] = "unfinished"
+    """`reverted` is a trial that passed no check, and kept the model that it began with."""
     curve: list[Score] = field(default_factory=list)
     kept: Score | None = None
     """Of the model that a finished trial kept."""
@@ -48,7 +49,9 @@ class Trial:
 
     @property
     def score(self) -> Score | None:
-        return self.kept or (self.curve[-1] if self.curve and self.status != "failed" else None)
+        if self.status in ("reverted", "failed"):
+            return None
+        return self.kept or (self.curve[-1] if self.curve else None)
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from storyray.evaluation.table import Rows
 from storyray.storage import Place
 from storyray.tuning.ledger import Score, Trial
 
-_RANKS = ("finished", "stopped", "unfinished", "failed")
+_RANKS = ("finished", "stopped", "unfinished", "reverted", "failed")
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class Outcome:
     @property
     def headline(self) -> str:
         if self.best is None or (top := self.best.kept) is None:
-            return "No trial finished."
+            return "No trial finished with a trained model."
         said = (
             f"Trial {self.best.number} is best, with {self.sweep.metric} {top.value:.4g}: "
             f"{describe(self.best.values)}."

@@ -40,9 +40,10 @@ def pretrain(
     mark = hashlib.sha256(json.dumps(shaping, sort_keys=True).encode()).hexdigest()[:10]
     name = f"{phase}-{mark}" if shaping else phase
     run = RUNS[sweep.base.system].at(ledger.folder / "shared" / name)
+    settings = sweep.settings(sweep.grid_point(0) | shaping)  # any point that is known to be valid
     while not (resumed := run.exists) or run.unfinished_phases(until=phase):
         try:
-            with claim(run, sweep.settings(shaping), ledger.stories, source) as material:
+            with claim(run, settings, ledger.stories, source) as material:
                 if run.unfinished_phases(until=phase):
                     train(run, material, resumed, phase)
         except InUse:

@@ -1,5 +1,6 @@
 """One trial, as its process runs it."""
 
+import math
 import time
 import traceback
 from collections.abc import Mapping
@@ -40,7 +41,8 @@ def _train(sweep: Sweep, ledger: Ledger, device: str, number: int, values: dict[
 
     def score(step: int, figures: Mapping[str, float]) -> Score:
         value, high = (figures.get(f"validation/{sweep.metric}{end}") for end in ("", "_high"))
-        assert value is not None
+        if value is None or not math.isfinite(value):
+            raise StoryrayError(f"Training diverged: {sweep.metric} is {value} at step {step}.")
         return Score(step, steps, value, None if high is None else high - value)
 
     def report(step: int, figures: Mapping[str, float]) -> None:

@@ -14,7 +14,7 @@ from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search import Searcher
 
 from storyray.config.sweep import Sweep, describe
-from storyray.distributed.capacity import read_capacity
+from storyray.distributed.capacity import await_room, read_capacity
 from storyray.distributed.placement import trial_slots
 from storyray.distributed.session import environment
 from storyray.tuning.ledger import Ledger, Score, Trial
@@ -26,8 +26,10 @@ log = logging.getLogger(__name__)
 _RESTARTS = 3  # of a trial whose process died, as on a spot instance
 
 
-def trials_left(sweep: Sweep, ledger: Ledger) -> list[int]:
-    ended = {trial.number for trial in ledger.trials() if trial.status != "unfinished"}
+def trials_left(sweep: Sweep, ledger: Ledger, again: bool = True) -> list[int]:
+    """Failed ones are tried `again`, since the cause may have been a disk or a bucket."""
+    open_ = ("unfinished", "failed") if again else ("unfinished",)
+    ended = {trial.number for trial in ledger.trials() if trial.status not in open_}
     return [number for number in range(sweep.trials) if number not in ended]
 
 
@@ -36,7 +38,12 @@ def fit_trials(sweep: Sweep) -> tuple[dict[str, float], int]:
     capacity, wanted = read_capacity(), sweep.how.trial
     uses_gpus = sweep.base.system == "endings" and any(node.gpus for node in capacity.nodes)
     gpus = float(uses_gpus) if wanted.gpus is None else wanted.gpus
-    return {"CPU": wanted.cpus, "GPU": gpus}, trial_slots(wanted.cpus, gpus, capacity)
+    resources = {"CPU": wanted.cpus, "GPU": gpus}
+    if capacity.may_grow:  # Tune would wait for ever
+        await_room(
+            [resources], sweep.base.resources.wait_seconds, "A trial", "trial.cpus or trial.gpus"
+        )
+    return resources, trial_slots(wanted.cpus, gpus, capacity)
 
 
 def run_trials(sweep: Sweep, ledger: Ledger) -> None:
@@ -77,7 +84,7 @@ def run_trials(sweep: Sweep, ledger: Ledger) -> None:
                 failure_config=tune.FailureConfig(max_failures=_RESTARTS),
             ),
         ).fit()
-    if left := trials_left(sweep, ledger):
+    if left := trials_left(sweep, ledger, again=False):
         if minutes is None or time.monotonic() - began < 60 * minutes:
             raise KeyboardInterrupt  # which Tune caught, to stop its trials
         log.warning(
@@ -89,7 +96,7 @@ def _scheduler(sweep: Sweep, earlier: list[Trial]) -> ASHAScheduler:
     """It is shown the trials that have ended, so that a resumed sweep is as strict as before."""
     asha = sweep.how.asha
     scheduler: Any = ASHAScheduler(PERCENT, MERIT, "max", 100, 100 * asha.grace, asha.reduction)  # type: ignore[arg-type]
-    for trial in (trial for trial in earlier if trial.status != "unfinished"):
+    for trial in (trial for trial in earlier if trial.status not in ("unfinished", "failed")):
         stand_in = SimpleNamespace(trial_id=f"earlier {trial.number}")
         scheduler.on_trial_add(None, stand_in)
         for score in trial.curve:
@@ -111,6 +118,7 @@ class _Clerk(tune.Callback):
             self.trials[number] = Trial(
                 number, suggest(self._sweep, number, list(self.trials.values()))
             )
+        self.trials[number].status, self.trials[number].error = "unfinished", None
         self._note(self.trials[number], f"{verb}: {describe(self.trials[number].values)}")
         return self.trials[number]
 
@@ -121,6 +129,9 @@ class _Clerk(tune.Callback):
         ours.seconds = result.get("seconds", ours.seconds)
         if "failure" in result:
             self._fail(ours, result["failure"])
+        elif "kept" in result and result["kept"]["step"] == 0:
+            ours.status = "reverted"
+            self._note(ours, "passed no check, and kept the model that it began with")
         elif "kept" in result:
             ours.status, ours.kept = "finished", Score(**result["kept"])
             self._note(ours, f"finished, and kept {self._shown(ours.kept)}")

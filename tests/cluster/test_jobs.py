@@ -201,3 +201,4 @@ def test_a_stopped_job_resumes_and_finishes_though_the_worker_host_is_killed(lap
     assert re.search(r"Resuming from adversarial step [1-9].*has lost a node", logs, re.DOTALL)
     rows = map(json.loads, stored(laptop, "runs/c/metrics.jsonl").split("\n")[:-2])
     assert [row["step"] for row in rows if row["phase"] == "adversarial"] == list(range(241))
+    assert "1 of 2 machines are up" in laptop.run(submit("doctor"), check=False).stdout

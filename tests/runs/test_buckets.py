@@ -4,10 +4,12 @@ import uuid
 
 import boto3
 import pytest
+from fsspec.implementations.arrow import ArrowFSWrapper
 from moto.server import ThreadedMotoServer
 
 from storyray import StoryrayError, evaluate, generate, read_stories, report, storage
 from storyray.runs import lock
+from storyray.runs.checkpoints import Checkpoint, Checkpoints
 from storyray.storage import locate
 from tests.cluster.hosts import AWS
 from tests.local import TINY, column, train_locally, weights
@@ -79,3 +81,21 @@ def test_a_folder_of_other_things_and_a_missing_bucket_are_refused(bucket):
         train_locally(f"{bucket}/mine", *TINY)
     with pytest.raises(StoryrayError, match=r"Cannot (reach|write) s3://no-such-bucket/run"):
         train_locally("s3://no-such-bucket/run", *TINY)
+
+
+def test_an_outage_is_not_taken_for_a_damaged_checkpoint(bucket, monkeypatch):
+    def fail(*arguments, **options):
+        raise OSError("503")
+
+    checkpoints = Checkpoints(locate(bucket), ["mle"])
+    checkpoints.save(Checkpoint("mle", 900, {}))
+    monkeypatch.setattr(ArrowFSWrapper, "_open", fail)
+
+    with pytest.raises(StoryrayError, match=r"Cannot reach .*mle-0000900"):
+        checkpoints.latest("mle")
+
+
+def test_a_password_in_a_uri_that_cannot_be_parsed_is_not_shown(client):
+    with pytest.raises(StoryrayError) as refusal:
+        list(read_stories("s3://me:hush hush@bucket/stories.csv"))
+    assert "hush" not in str(refusal.value)

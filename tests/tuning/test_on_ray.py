@@ -12,11 +12,15 @@ from storyray.config.loading import load_settings
 from storyray.distributed.session import connect
 from storyray.runs.endings import EndingRun
 from storyray.runs.narrative import NarrativeRun
+from storyray.tuning.ledger import Ledger
+from storyray.tuning.tuner import trials_left
 from tests.cluster.hosts import wait_for
 from tests.distributed.test_on_ray import kill_child
 from tests.local import SHORT_TALE, TINY, column, train_locally, weights
 
 pytestmark = pytest.mark.ray
+
+LEARNING = (*SHORT_TALE, "ddpg.actor_learning_rate=0.02")
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -68,7 +72,11 @@ def test_asha_stops_a_trial_one_fails_and_best_yaml_trains_the_winner(tmp_path, 
         True,
     )
 
-    assert sweep(tmp_path, text, *overrides).trials == outcome.trials
+    assert trials_left(outcome.sweep, Ledger(outcome.folder)) == [2]
+    with pytest.raises(api.StoryrayError, match="not a run and is not empty"):
+        train_locally(outcome.folder)
+    with pytest.raises(api.StoryrayError, match="not a sweep and is not empty"):
+        api.tune("smoke", "sample", again.path)
     with pytest.raises(api.StoryrayError, match="seed=0 there, 1 here"):
         sweep(tmp_path, text, *overrides, "seed=1")
 
@@ -92,21 +100,30 @@ def test_an_interrupted_sweep_resumes_and_trains_each_shared_phase_once(tmp_path
     logger.addHandler(handler)
     try:
         with pytest.raises(KeyboardInterrupt):
-            sweep(tmp_path, text, *SHORT_TALE)
+            sweep(tmp_path, text, *LEARNING)
     finally:
         logger.removeHandler(handler)
     wait_for(all_is_freed, 30)
     caplog.clear()
 
-    outcome = sweep(tmp_path, text, *SHORT_TALE)
+    outcome = sweep(tmp_path, text, *LEARNING)
 
     assert "Trial 3 resumes" in caplog.text
     assert "Trial 0" not in caplog.text
     assert [trial.status for trial in outcome.trials] == ["finished"] * 4
+    assert sweep(tmp_path, text, *LEARNING).trials == outcome.trials
     runs = [NarrativeRun.open(tmp_path / "out" / "trials" / f"00{n}") for n in range(4)]
     took = [run.results["skipgram"]["seconds"] for run in runs]  # equal only if it is one training
     assert took[0] == took[1] != took[2] == took[3]
     assert load_settings(tmp_path / "out" / "best.yaml") == runs[outcome.best.number].settings
+
+
+@pytest.mark.slow
+def test_a_trial_that_passes_no_check_does_not_win_by_the_model_that_it_began_with(tmp_path, tiny):
+    text = "{recipe: smoke, metric: perplexity, space: {adversarial.learning_rate: [5]}}"
+    with pytest.raises(api.StoryrayError, match="No trial finished with a trained model"):
+        sweep(tmp_path, text, *TINY, reuse=tiny.path)
+    assert [trial.status for trial in Ledger(tmp_path / "out").trials()] == ["reverted"]
 
 
 def test_a_trial_that_can_never_fit_is_refused_before_any_training(tmp_path):

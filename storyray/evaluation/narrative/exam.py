@@ -100,7 +100,7 @@ def _evaluate(run: NarrativeRun, options: NarrativeOptions) -> NarrativeEvaluati
         options.stories,
         len(people),
         len(anthology.topics),
-        None if options.gold is None else Path(public_name(options.gold)).name,
+        None if options.gold is None else Path(public_name(options.gold)).resolve().name or "/",
         len(gold.agreed) if gold else 0,
     )
     evaluation = NarrativeEvaluation(conditions, tellers, embeddings, _fingerprint(run))

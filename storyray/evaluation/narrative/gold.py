@@ -31,10 +31,10 @@ class Gold:
         topics, events = anthology.topics, set(anthology.events)
         clusters: dict[str, dict[str, int]] = {topic: {} for topic in topics}
         found = list(read_files(str(data), (".gold",), _read))
-        named = {name.casefold() for name, _ in found} & {topic.casefold() for topic in topics}
+        named = {name.casefold() for name, _ in found} & set(topics)
         for number, (name, sentences) in enumerate(found):
             for topic in topics:
-                if not named or topic.casefold() == name.casefold():
+                if not named or topic == name.casefold():
                     clusters[topic] |= {text: number for text in sentences if text in events}
         met = Counter(
             pair

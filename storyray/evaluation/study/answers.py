@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from storyray.data.delimited import find_header, read_rows
-from storyray.data.story import printable
+from storyray.data.story import clean
 from storyray.errors import StoryrayError
 
 _READ = (".csv", ".tsv", ".txt", ".xlsx")
@@ -62,7 +62,7 @@ def one_of(choices: Sequence[str], text: str, origin: str) -> str:
 def word(text: str, origin: str) -> str:
     if "\ufffd" in text:
         raise StoryrayError(f"{origin}: the word is not UTF-8 text. Save as CSV UTF-8 or as .xlsx.")
-    return printable(text).casefold().strip(".,;:!\"'")[:40]
+    return clean(text, origin).casefold().strip(".,;:!\"'")[:40]
 
 
 def _answered(place: Path, asked: Sequence[str]) -> Iterator[tuple[str, str, str, str]]:
