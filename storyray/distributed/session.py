@@ -139,8 +139,10 @@ def _init(**options: Any) -> None:
     # Ray keeps its first authentication mode and token for the life of the process.
     Config.initialize("")
     AuthenticationTokenLoader.instance().reset_cache()
-    handler = signal.getsignal(signal.SIGTERM)
+    handler, logger = signal.getsignal(signal.SIGTERM), logging.getLogger(ray.__name__)
+    diverted = list(logger.handlers)
     ray.init(configure_logging=False, log_to_driver=False, **options)
+    logger.handlers = diverted  # Ray clears them, and its warnings would go to standard error
     if callable(handler) and threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGTERM, handler)  # Ray's own dumps a stack and skips our clean-up
 
@@ -179,9 +181,7 @@ def _diverted_logging(logs: Path | None) -> Iterator[None]:
         handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
     with ExitStack() as stack:
         stack.callback(handler.close)
-        for logger in map(
-            logging.getLogger, (ray.__name__, ray.train.__name__, "ray.rllib", "ray.tune")
-        ):
+        for logger in map(logging.getLogger, (ray.__name__, ray.train.__name__, "ray.rllib")):
             stack.callback(setattr, logger, "handlers", logger.handlers)
             logger.handlers = [handler]
         # Even with log_to_driver off, Ray prints a worker's death on standard output.

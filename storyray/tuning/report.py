@@ -63,9 +63,11 @@ def _scatter(outcome: Outcome) -> str:
                 fmt="o" if trial.kept else "x",
                 color="#d55e00" if trial is outcome.best else "#0072b2",
                 ecolor="#cccccc",
+                zorder=2 + (trial is outcome.best),
             )
         if not isinstance(options, Range):
             axes.set_xticks(range(len(options)), list(map(shown, options)))
+            axes.set_xlim(-0.5, len(options) - 0.5)
         elif options.log and outcome.scored:
             axes.set_xscale("log")
             axes.xaxis.set_major_formatter("{x:g}")

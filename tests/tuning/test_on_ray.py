@@ -59,7 +59,7 @@ def test_asha_stops_a_trial_one_fails_and_best_yaml_trains_the_winner(tmp_path, 
         (2, "failed"),
     ]
     assert [score.step for score in outcome.trials[1].curve] == [3]
-    assert capfd.readouterr().out == ""
+    assert capfd.readouterr() == ("", "")
     wait_for(all_is_freed, 30)
     again = train_locally(tmp_path / "again", recipe=tmp_path / "out" / "best.yaml", source=tiny)
     trial = EndingRun.open(tmp_path / "out" / "trials" / "000")

@@ -10,4 +10,5 @@ story:
   temperature: 0.05
   choices: 1
 reward: {expected: 1, aim: 0, unexpected: 0.1, order: 0, theme: 0, repeat: 0, ending: 1}
-ddpg: {target_noise: 0}
+# The reward is for one event at a time. With a discount of 0.9 this critic never settled.
+ddpg: {steps: 160, discount: 0.3, final_noise: 0.3, target_noise: 0}

@@ -15,8 +15,9 @@ story:
   state: summary
   expected: mean
   max_events: 8
-  max_similarity: 0.3
+  max_similarity: 0.28
   temperature: 0.15
+  choices: 3
 reward:
   expected: 1.0
   aim: 3.0
@@ -42,6 +43,7 @@ ddpg:
   noise: 1.0
   final_noise: 0.15
   noise_half_life: 20
+  target_noise: 0.15
   check_every: 2
 resources:
   runners: 1
