@@ -11,11 +11,11 @@ _FORMS = ("Ana went to the {}.", "Ana saw the {}.", "Ana reached the {} then.", 
 
 LEARNS = (
     "skipgram={steps: 150, width: 16, batch_size: 64}",
-    "story.max_events=12",
-    "ddpg={steps: 40, episodes: 32, hidden: 48, batch_size: 64, updates_per_step: 0.4}",
+    "story={max_events: 12, choices: 1}",
+    "ddpg={steps: 60, episodes: 32, hidden: 48, batch_size: 64, updates_per_step: 0.4}",
     "ddpg={actor_learning_rate: 0.001, critic_learning_rate: 0.003, tau: 0.03}",
     "ddpg.noise_half_life=10",
-    "reward.theme=4",
+    "reward={theme: 6, aim: 0}",
     "logging.validations=1",
 )
 

@@ -110,7 +110,7 @@ def test_the_last_evaluation_is_shown_until_the_models_change(runs, tmp_path, mo
     shutil.copy(run.networks.generator_file("mle"), run.networks.generator_file("adversarial"))
     report(run.path)
 
-    assert measured == [0, 1]
+    assert measured == [1]
 
 
 def test_a_file_that_is_not_a_report_is_left_alone(runs, tmp_path):

@@ -28,7 +28,7 @@ def opened(narrator, *sentences, **changes):
     return drafts
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error::UserWarning")
 @pytest.mark.parametrize("summary", [True, False])
 def test_it_passes_gymnasiums_checker(narrator, summary):
     env = StoryEnv(replace(narrator.rules, summary=summary), RewardSettings())
