@@ -4,10 +4,11 @@ SSH is replaced by a program that writes down what it was asked."""
 import json
 
 import pytest
+import yaml
 
 from tests.cluster.hosts import fill_in
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.quick]
 
 STAND_INS = """mkdir bin && for tool in ssh rsync; do
 printf '#!/bin/sh\\necho "$@" >>~/asked\\n' >bin/$tool && chmod +x bin/$tool; done"""
@@ -103,7 +104,8 @@ def test_up_and_down_with_only_our_roles_and_no_port_open_to_the_world(hosts, aw
     assert reached == {"arn:aws:s3:::mine", "arn:aws:s3:::mine/*"}
     assert aws("iam", "list_role_policies", RoleName="storyray-worker")["PolicyNames"] == []
     own = aws("iam", "get_role_policy", RoleName="storyray-head", PolicyName="autoscaler")
-    actions = {a for each in own["PolicyDocument"]["Statement"] for a in listed(each["Action"])}
+    document = yaml.safe_load(str(own["PolicyDocument"]))  # moto gives an inline policy as text
+    actions = {a for each in document["Statement"] for a in listed(each["Action"])}
     assert not any("*" in action or action.startswith("s3") for action in actions)
 
     asked = (laptop.home / "asked").read_text()
