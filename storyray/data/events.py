@@ -15,7 +15,7 @@ from storyray.data.tokenizer import words_of
 from storyray.models.narrative.skipgram import Parts, SkipGram
 
 _OWN_POSITION = 0.3  # in an event's place, against the place that its wording suggests
-_LIKE_STORIES = 12
+_LIKE_STORIES, _THEME_IN_LIKENESS = 12, 0.3
 _NEIGHBOUR_SHARPNESS = 20
 _ROWS_AT_ONCE = 512
 
@@ -100,14 +100,18 @@ def _situate(worded: Parts, told: Anthology) -> Parts:
 
 
 def _shared(themes: Tensor, told: Anthology) -> Tensor:
-    """Each story's theme, averaged twice over the stories that are worded most like it.
+    """Each story's theme, averaged twice over the stories most like it in words and in theme.
 
     A theme that told one story from its like would hold the agent to that story's events.
     """
+    from scipy.sparse import hstack
     from sklearn.feature_extraction.text import TfidfVectorizer
     from sklearn.neighbors import NearestNeighbors
 
-    texts = TfidfVectorizer(analyzer=words_of).fit_transform(map(" ".join, told.part("training")))
+    # Counting a word once, or a small topic would dissolve into any that has the same cast.
+    words = TfidfVectorizer(analyzer=words_of, binary=True)
+    texts = words.fit_transform(map(" ".join, told.part("training")))
+    stories = hstack([texts, _THEME_IN_LIKENESS**0.5 * themes.numpy()], format="csr")
     search = NearestNeighbors(n_neighbors=min(_LIKE_STORIES, len(themes)), metric="cosine")
-    alike = search.fit(texts).kneighbors(texts, return_distance=False)
+    alike = search.fit(stories).kneighbors(stories, return_distance=False)
     return F.normalize(themes[alike].mean(1)[alike].mean(1))

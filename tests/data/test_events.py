@@ -2,8 +2,12 @@ import pytest
 import torch
 
 from storyray import StoryrayError, read_stories
+from storyray.config.loading import load_settings
 from storyray.data import features
 from storyray.data.features import PARSER, load_parser, terms_of
+from storyray.runs.narrative import NarrativeRun
+from storyray.runs.starting import claim
+from storyray.training.local import train_here
 from tests.local import SHORT_TALE, narrate_locally
 from tests.scripts import step_of
 
@@ -77,3 +81,18 @@ def test_an_unseen_sentence_lands_by_its_paraphrases_in_meaning_theme_and_place(
     assert (new.theme[:2] * known.theme[nearest[:2]]).sum(1).min() > 0.9
     assert new.place[0] < 0.3 < 0.7 < new.place[1]
     assert torch.isfinite(new.joined).all()
+
+
+def test_on_the_real_corpus_stories_share_their_topics_theme_and_no_two_topics_merge(
+    tmp_path, corpora
+):
+    settings, run = load_settings("narrative", ["logging.validations=1"]), NarrativeRun.at(tmp_path)
+    with claim(run, settings, corpora / "scheherazade", None) as told:
+        train_here(run, told, False, lambda progress: None, until="skipgram")
+
+    space = run.load_events()
+    means = torch.stack(
+        [space.embed([e for s in told.on_topic(t) for e in s]).theme.mean(0) for t in told.topics]
+    )
+    assert means.norm(dim=1).min() > 0.9
+    assert (means @ means.T).fill_diagonal_(0).max() < 0.55
