@@ -63,7 +63,7 @@ class RewardSettings(Section):
     """The penalty for an event's likeness to one already told."""
     ending: float = Field(0.5, ge=0)
     """For ending where SkipGram expects an end, and the penalty for ending elsewhere."""
-    goal: float = Field(5.0, ge=0)
+    goal: float = Field(30.0, ge=0)
     """For reaching `goal_event`, once in a story."""
     goal_event: str | None = Field(None, min_length=1, max_length=1000)
     """A sentence, from the corpus or not, that the author wants stories to reach."""
