@@ -8,7 +8,7 @@ import yaml
 
 from tests.cluster.hosts import fill_in
 
-pytestmark = [pytest.mark.cluster, pytest.mark.quick]
+pytestmark = pytest.mark.cluster
 
 STAND_INS = """mkdir bin && for tool in ssh rsync; do
 printf '#!/bin/sh\\necho "$@" >>~/asked\\n' >bin/$tool && chmod +x bin/$tool; done"""
