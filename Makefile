@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: setup demo test test-cluster lint
+.PHONY: setup demo test test-slow test-cluster lint
 
 setup: $(INSTALLED)
 
@@ -11,6 +11,9 @@ demo: $(INSTALLED)
 
 test: $(INSTALLED)
 	$(BIN)/pytest -q -n 2 --dist loadfile -m "not slow and not cluster"
+
+test-slow: $(INSTALLED)
+	$(BIN)/pytest -q -m slow
 
 test-cluster: $(INSTALLED)
 	$(BIN)/pytest -v -m cluster

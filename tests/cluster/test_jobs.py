@@ -83,7 +83,7 @@ def laptop(hosts):
     return laptop
 
 
-@pytest.mark.quick
+@pytest.mark.ci
 def test_a_job_trains_the_laptops_code_on_both_hosts_into_s3_for_the_laptop_to_read(laptop, hosts):
     arguments = "train smoke --data 'my stories.csv' --out s3://bucket/runs/a"
     roles = ("resources.trainers.count=2", "resources.trainers.cpus=1", "resources.samplers.cpus=1")
@@ -109,7 +109,7 @@ def test_a_job_trains_the_laptops_code_on_both_hosts_into_s3_for_the_laptop_to_r
     assert json.loads(written.stdout)["endings"][0]["text"]
 
 
-@pytest.mark.quick
+@pytest.mark.ci
 def test_a_client_with_no_token_is_refused_and_the_dashboard_needs_the_tunnel(laptop, hosts):
     stranger = laptop.run("mkdir other && HOME=~/other " + JOB.format("list", ""), check=False)
     assert stranger.returncode

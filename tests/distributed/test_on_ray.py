@@ -99,6 +99,7 @@ def test_reward_rises_with_overlap_and_several_actors_and_little_reaches_the_dri
 
 
 @pytest.mark.slow
+@pytest.mark.ci
 def test_a_killed_trainer_comes_back_and_loses_nothing(tmp_path, tiny, caplog):
     caplog.set_level("INFO")
     overrides = [*TINY, *ON_CPU, "adversarial.steps=12", "logging.checkpoint_seconds=0"]
