@@ -121,7 +121,7 @@ def test_an_interrupted_sweep_resumes_and_trains_each_shared_phase_once(tmp_path
 
 @pytest.mark.slow
 def test_a_trial_that_passes_no_check_does_not_win_by_the_model_that_it_began_with(tmp_path, tiny):
-    text = "{recipe: smoke, metric: perplexity, space: {adversarial.learning_rate: [5]}}"
+    text = "{recipe: smoke, metric: perplexity, space: {adversarial.learning_rate: [0.3]}}"
     with pytest.raises(api.StoryrayError, match="No trial finished with a trained model"):
         sweep(tmp_path, text, *TINY, reuse=tiny.path)
     assert [trial.status for trial in Ledger(tmp_path / "out").trials()] == ["reverted"]
