@@ -15,12 +15,15 @@ if TYPE_CHECKING:
     from storyray.api.demo import demo as demo
     from storyray.api.evaluate import evaluate as evaluate
     from storyray.api.evaluate import report as report
+    from storyray.api.export import export as export
     from storyray.api.generate import generate as generate
+    from storyray.api.generate import load as load
     from storyray.api.narrate import narrate as narrate
     from storyray.api.study import create_study as create_study
     from storyray.api.study import score_study as score_study
     from storyray.api.train import train as train
     from storyray.api.tune import tune as tune
+    from storyray.bench.credit import bench_credit as bench_credit
     from storyray.bench.ddpg import bench_ddpg as bench_ddpg
     from storyray.bench.mle import bench_mle as bench_mle
     from storyray.bench.preparation import bench_preparation as bench_preparation
@@ -31,6 +34,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 
 _HOMES = {
+    "bench_credit": "bench.credit",
     "bench_ddpg": "bench.ddpg",
     "bench_mle": "bench.mle",
     "bench_preparation": "bench.preparation",
@@ -40,7 +44,9 @@ _HOMES = {
     "demo": "api.demo",
     "doctor": "api.cluster",
     "evaluate": "api.evaluate",
+    "export": "api.export",
     "generate": "api.generate",
+    "load": "api.generate",
     "narrate": "api.narrate",
     "read_stories": "data.reading",
     "report": "api.evaluate",

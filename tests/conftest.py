@@ -1,10 +1,13 @@
 """Only torch is imported up here, so that tests/models also runs on a bare GPU host."""
 
+import functools
 import os
 from pathlib import Path
 
 import pytest
 import torch
+
+from tests import toy
 
 torch.set_num_threads(1)  # the tensors are tiny, and tests run side by side
 
@@ -15,6 +18,23 @@ needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is 
 def device(request, monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)  # compare at true float32
     return torch.device(request.param)
+
+
+@pytest.fixture(params=toy.KINDS)
+def kind(request):
+    """Of generator."""
+    return request.param
+
+
+@pytest.fixture(scope="session")
+def hub(tmp_path_factory):
+    """A folder with a tiny random model of each family, under the family's name."""
+    from tests.transformer import save_model
+
+    folder = tmp_path_factory.mktemp("hub")
+    for family in ("llama", "gpt2", "bert", "distilbert"):
+        save_model(folder / family, family)
+    return folder
 
 
 @pytest.fixture(scope="session")
@@ -63,3 +83,22 @@ def teller(tmp_path_factory, scripts):
     from tests.scripts import LEARNS
 
     return narrate_locally(tmp_path_factory.mktemp("teller") / "run", *LEARNS, data=scripts)
+
+
+@pytest.fixture(scope="session")
+def borrowed(tmp_path_factory, hub):
+    """Finished runs with pretrained parts, each with the overrides that made it. Made on demand."""
+    from tests.local import TINY, borrowing, train_locally
+
+    mixes = {
+        "llama with lora": borrowing(hub, "llama", lora=True, encoder=True),
+        "gpt2": (*borrowing(hub, "gpt2"), "adversarial.credit=stride"),
+        "lstm": borrowing(hub, encoder=True),
+    }
+
+    @functools.cache
+    def run(kind):
+        overrides = (*TINY, "adversarial.keep=last", *mixes[kind])
+        return train_locally(tmp_path_factory.mktemp("borrowed") / "run", *overrides), overrides
+
+    return run

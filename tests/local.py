@@ -31,6 +31,21 @@ TINY = (
 )
 ON_CPU = tuple(f"resources.{role}.gpus=0" for role in ("trainers", "samplers", "scorers"))
 TRAINED = ("precision=float32", "mle.steps=250", "discriminator.steps=10", "adversarial.steps=2")
+
+
+def borrowing(hub, generator=None, lora=False, encoder=False):
+    """Overrides that give a TINY run the models of the `hub` fixture."""
+    return (
+        *(
+            [f"generator.pretrained={hub / generator}", "mle.learning_rate=0.01"]
+            if generator
+            else []
+        ),
+        *(["generator.lora_rank=2"] if lora else []),
+        *([f"discriminator.encoder={hub / 'bert'}"] if encoder else []),
+    )
+
+
 SHORT_TALE = (
     "data.max_stories=80",
     "skipgram={steps: 12, width: 8, batch_size: 32}",

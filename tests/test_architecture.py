@@ -18,6 +18,8 @@ LAYERS = (
     "training",
     "evaluation",
     "runs",
+    "rewards",
+    "pretrained",
     "data",
     "models",
     "config",
@@ -60,3 +62,15 @@ def test_the_judge_the_cloze_test_and_gold_clusters_can_have_no_say_in_training(
 def test_models_need_nothing_but_torch():
     roots = {".".join(path[:2]) if path[0] == "storyray" else path[0] for path in imports("models")}
     assert roots - sys.stdlib_module_names == {"torch", "storyray.models"}
+
+
+def test_only_the_pretrained_layer_needs_its_extra():
+    extra = {"peft", "transformers"}
+    assert [layer for layer in LAYERS if extra & {path[0] for path in imports(layer)}] == [
+        "pretrained"
+    ]
+
+
+@pytest.mark.parametrize("layer", ["evaluation", "runs"])
+def test_what_opens_a_strangers_run_cannot_reach_its_reward_functions(layer):
+    assert {path[2] for path in imports(layer) if path[:2] == ["storyray", "rewards"]} <= {"text"}

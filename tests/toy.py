@@ -3,23 +3,42 @@
 import itertools
 from dataclasses import replace
 
+import pytest
 import torch
 
 from storyray.models import reference
-from storyray.models.discriminator import Discriminator, DiscriminatorShape, human_probability
+from storyray.models.discriminator import DiscriminatorShape, LstmDiscriminator, human_probability
 from storyray.models.hardware import Hardware
 from storyray.models.inference import Sampler, Scorer
 from storyray.models.policy import Policy, Sampling
 from storyray.models.seq2seq import Seq2Seq, Seq2SeqShape
 from storyray.models.tokens import END, PAD, START, UNKNOWN, split_sentences
+from storyray.models.weights import learned
 
 A, B, C = WORDS = (5, 6, 7)
 LENGTH = 4
 
 
-def make_policy(
-    device="cpu", vocabulary=8, shared=True, attention=True, copying=True, dropout=0.0, seed=0
-):
+KINDS = ("lstm", "llama with lora", "gpt2")
+
+
+def make_policy(device="cpu", vocabulary=8, kind="lstm", seed=0, **options):
+    """`options` are an LSTM's, or changes to a transformer's configuration."""
+    if kind == "lstm":
+        generator = _make_lstm(vocabulary, seed, **options)
+    else:
+        pytest.importorskip("peft")
+        from tests.transformer import make_generator
+
+        family, *lora = kind.split()
+        generator = make_generator(family, vocabulary, seed, 2 if lora else None, **options)
+    banned = torch.zeros(vocabulary, B + 1)
+    banned[:, [PAD, START, *range(UNKNOWN, A)]] = 1
+    banned[B, B] = 1
+    return Policy(generator, banned).to(device)
+
+
+def _make_lstm(vocabulary, seed, shared=True, attention=True, copying=True, dropout=0.0):
     torch.manual_seed(seed)
     generator = Seq2Seq(Seq2SeqShape(vocabulary, 8, 12, shared, attention, copying, dropout))
     with torch.no_grad():
@@ -30,15 +49,19 @@ def make_policy(
                 parameter.mul_(2)  # so that the context and the prefix both matter
         if copying:
             generator.continuation.bias.fill_(0.5)
-    banned = torch.zeros(vocabulary, B + 1)
-    banned[:, [PAD, START, *range(UNKNOWN, A)]] = 1
-    banned[B, B] = 1
-    return Policy(generator, banned).to(device)
+    return generator
+
+
+def nudge(policy):
+    """Away from where it was, and so from its anchor."""
+    torch.manual_seed(2)
+    for parameter in learned(policy).values():
+        parameter.data.add_(torch.randn_like(parameter), alpha=0.1)
 
 
 def make_discriminator(device="cpu", vocabulary=8, seed=1):
     torch.manual_seed(seed)
-    network = Discriminator(DiscriminatorShape(vocabulary, 8, 10, True, 0.0))
+    network = LstmDiscriminator(DiscriminatorShape(vocabulary, 8, 10, True, 0.0))
     with torch.no_grad():
         network.classes.weight.mul_(6)  # so that scores range widely
     return network.to(device)
@@ -58,12 +81,12 @@ def hardware(device, **changes):
 
 
 def sample_and_score(
-    policy, network, contexts, keys, rollouts, setup, length=LENGTH, temperature=1.0
+    policy, network, contexts, keys, rollouts, setup, length=LENGTH, temperature=1.0, stride=1
 ):
     branches = Sampler(policy, setup).sample(
-        contexts, keys, rollouts, length, Sampling(temperature)
+        contexts, keys, rollouts, length, Sampling(temperature), stride
     )
-    return branches, Scorer(network, setup).rewards(contexts, branches.tokens)
+    return branches, Scorer(network, setup).rewards(contexts, branches.tokens, stride)
 
 
 def every_ending(device="cpu"):
@@ -89,5 +112,5 @@ def exact_scores(network, context):
 
 
 def gradient(loss, network):
-    parts = torch.autograd.grad(loss, list(network.parameters()))
+    parts = torch.autograd.grad(loss, list(learned(network).values()))
     return torch.cat([part.flatten() for part in parts])

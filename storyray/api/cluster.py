@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import storyray
-from storyray.errors import StoryrayError
 from storyray.storage import locate
 
 _BESIDE_THE_PACKAGE = ("cluster", "constraints.txt", ".rayignore")
@@ -26,9 +25,9 @@ def doctor(storage: str | Path | None = None, *, address: str | None = None) -> 
 
 def workspace(folder: str | Path) -> Path:
     """Makes a folder to run `ray up` and `ray job submit` in, for those who have no clone."""
-    made, package = Path(folder).expanduser().resolve(), Path(storyray.__file__).parent
-    if made.exists() and (made.is_file() or any(made.iterdir())):
-        raise StoryrayError(f"{made} is not empty. Choose another folder.")
+    from storyray.runs.files import empty_folder
+
+    made, package = empty_folder(folder), Path(storyray.__file__).parent
     shipped = package / "_workspace" if (package / "_workspace").is_dir() else package.parent
     shutil.copytree(
         package, made / "storyray", ignore=shutil.ignore_patterns("__pycache__", "_workspace")

@@ -113,4 +113,4 @@ def _compare(
 
 
 def _open(paths: Sequence[str | Place]) -> list[Run[Any, Any]]:
-    return list(dict.fromkeys(map(open_run, paths)))
+    return list(dict.fromkeys(open_run(path).require_whole() for path in paths))

@@ -1,6 +1,7 @@
 """`storyray generate`. It starts no Ray and unpickles nothing."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 from storyray.data.sentences import split_text
 from storyray.data.story import Story, clean
@@ -13,45 +14,70 @@ from storyray.storage import Place
 Context = str | Sequence[str]
 
 
-def generate(
-    run: str | Place,
-    contexts: str | Iterable[Context],
-    *,
-    stage: str | None = None,
-    count: int = 1,
-    beams: int | None = None,
-    temperature: float | None = None,
-    top_k: int | None = None,
-    top_p: float | None = None,
-    seed: int = 0,
-) -> Iterator[Completion]:
-    """Writes `count` endings for each context, which is a text or a list of sentences.
+class Storyteller:
+    """A run or an export, loaded once to finish any number of stories."""
 
-    Giving `temperature`, `top_k` or `top_p` samples; otherwise it searches, with the run's number
-    of beams unless `beams` is given. Several endings come in the order of their scores.
-    """
-    if not all(1 <= number <= ROWS_AT_ONCE for number in (count, 1 if beams is None else beams)):
-        raise StoryrayError(
-            f"The numbers of endings and of beams must be from 1 to {ROWS_AT_ONCE}."
+    def __init__(self, run: str | Place, stage: str | None = None) -> None:
+        self._writer = Writer(EndingRun.open(run), stage)
+
+    def finish(self, story: Context, **options: Any) -> str:
+        """The best of the endings that `generate` writes with these `options`."""
+        (done,) = self.generate([story], **options)
+        return done.endings[0].text
+
+    def generate(
+        self,
+        contexts: str | Iterable[Context],
+        *,
+        count: int = 1,
+        beams: int | None = None,
+        temperature: float | None = None,
+        top_k: int | None = None,
+        top_p: float | None = None,
+        seed: int = 0,
+    ) -> Iterator[Completion]:
+        """Writes `count` endings for each context, which is a text or a list of sentences.
+
+        Giving `temperature`, `top_k` or `top_p` samples; otherwise it searches, with the run's
+        number of beams unless `beams` is given. Several endings come in the order of their scores.
+        """
+        if not all(
+            1 <= number <= ROWS_AT_ONCE for number in (count, 1 if beams is None else beams)
+        ):
+            raise StoryrayError(
+                f"The numbers of endings and of beams must be from 1 to {ROWS_AT_ONCE}."
+            )
+        if top_k is not None and top_k < 1:
+            raise StoryrayError("Top-k must be 1 or more.")
+        if not (temperature is None or 0.01 <= temperature <= 100) or not (
+            top_p is None or 0 < top_p <= 1
+        ):
+            raise StoryrayError(
+                "The temperature must be from 0.01 to 100, and top-p above 0 and at most 1."
+            )
+        sampling = None
+        if (temperature, top_k, top_p) != (None, None, None):
+            if beams is not None:
+                raise StoryrayError("Beam search does not sample. Give beams, or sampling options.")
+            sampling = Sampling(temperature or 1.0, top_k, top_p or 1.0)
+        given = [contexts] if isinstance(contexts, str) else contexts
+        stories = (
+            sentences_of(context, f"Context {number}")
+            for number, context in enumerate(given, start=1)
         )
-    if top_k is not None and top_k < 1:
-        raise StoryrayError("Top-k must be 1 or more.")
-    if not (temperature is None or 0.01 <= temperature <= 100) or not (
-        top_p is None or 0 < top_p <= 1
-    ):
-        raise StoryrayError(
-            "The temperature must be from 0.01 to 100, and top-p above 0 and at most 1."
-        )
-    sampling = None
-    if (temperature, top_k, top_p) != (None, None, None):
-        if beams is not None:
-            raise StoryrayError("Beam search does not sample. Give beams, or sampling options.")
-        sampling = Sampling(temperature or 1.0, top_k, top_p or 1.0)
-    given = [contexts] if isinstance(contexts, str) else contexts
-    stories = (
-        sentences_of(context, f"Context {number}") for number, context in enumerate(given, start=1)
-    )
-    return Writer(EndingRun.open(run), stage).complete(stories, count, beams, sampling, seed)
+        return self._writer.complete(stories, count, beams, sampling, seed)
+
+
+def load(run: str | Place, stage: str | None = None) -> Storyteller:
+    """`stage` is `mle`, `adversarial` or `untuned`, and by default the last that has finished."""
+    return Storyteller(run, stage)
+
+
+def generate(
+    run: str | Place, contexts: str | Iterable[Context], *, stage: str | None = None, **options: Any
+) -> Iterator[Completion]:
+    """`Storyteller.generate`, for a run that is used once."""
+    return Storyteller(run, stage).generate(contexts, **options)
 
 
 def sentences_of(context: Context, origin: str) -> list[str]:

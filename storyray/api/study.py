@@ -19,6 +19,7 @@ from storyray.evaluation.study.narratives import (
 from storyray.evaluation.study.scoring import score_answers
 from storyray.evaluation.study.sheets import write_study
 from storyray.runs.endings import EndingRun
+from storyray.runs.files import empty_folder
 from storyray.runs.narrative import NarrativeRun
 from storyray.runs.narrator import Narrator
 from storyray.runs.networks import STAGES
@@ -45,13 +46,11 @@ def create_study(
 
     Endings are to random test stories, or to contexts from `data`.
     """
-    folder, opened = Path(out).expanduser(), open_run(run)
+    folder, opened = empty_folder(out, ", and may hold ratings"), open_run(run)
     stories = _AS_PUBLISHED[opened.SYSTEM][0] if stories is None else stories
     raters = _AS_PUBLISHED[opened.SYSTEM][1] if raters is None else raters
     if stories < 1 or not 1 <= raters <= _MAX_RATERS:
         raise StoryrayError(f"A study needs a story or more, and from 1 to {_MAX_RATERS} raters.")
-    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
-        raise StoryrayError(f"{folder} is not empty, and may hold ratings. Choose another --out.")
     if isinstance(opened, EndingRun):
         _of_endings(opened, folder, data, stories, raters, seed)
     elif data is None:

@@ -32,9 +32,11 @@ def train(
     """
     settings = load_settings(recipe, overrides)
     # Imported only now, so that a misspelt setting is refused before torch and Ray have loaded.
+    from storyray.rewards.panel import Panel
     from storyray.runs.starting import claim
     from storyray.runs.systems import RUNS
 
+    Panel(settings.own_rewards).rehearse()
     run = RUNS[settings.system].at(out)
     resumed = run.exists
     source = None if reuse is None or resumed else run.open(reuse)

@@ -1,6 +1,5 @@
 """`storyray tune`."""
 
-import logging
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,8 +14,6 @@ from storyray.training.progress import Progress
 if TYPE_CHECKING:
     from storyray.tuning.ledger import Ledger
     from storyray.tuning.outcome import Outcome
-
-log = logging.getLogger(__name__)
 
 
 def tune(
@@ -36,6 +33,7 @@ def tune(
     """
     loaded = load_sweep(sweep, overrides)
     # Imported only now, so that a misspelt setting is refused before torch and Ray have loaded.
+    from storyray.rewards.panel import Panel
     from storyray.runs.files import write_atomically
     from storyray.tuning.ledger import Ledger
     from storyray.tuning.outcome import Outcome
@@ -47,6 +45,7 @@ def tune(
         raise StoryrayError(
             f"--from has nothing to give: {', '.join(loaded.swept_by(first))} changes {first}."
         )
+    Panel(loaded.base.own_rewards).rehearse()
     ledger = Ledger(locate(out))
     with fit_for(ledger.folder, address), ledger.claim(loaded, data):
         if trials_left(loaded, ledger):

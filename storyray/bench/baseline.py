@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from storyray.models.discriminator import Discriminator, human_probability
+from storyray.models.discriminator import Hierarchy, human_probability
 from storyray.models.generator import NEVER
 from storyray.models.policy import Policy
 from storyray.models.tokens import END, PAD, START, split_sentences
@@ -12,7 +12,7 @@ from storyray.models.tokens import END, PAD, START, split_sentences
 
 @torch.no_grad()
 def baseline_rewards(
-    policy: Policy, discriminator: Discriminator, contexts: Tensor, endings: Tensor, rollouts: int
+    policy: Policy, discriminator: Hierarchy, contexts: Tensor, endings: Tensor, rollouts: int
 ) -> Tensor:
     """[B, T]. For each position, one batch of B x M rows goes on from the cached decoder state
     with `torch.multinomial` until every row has ended. Both networks encode each context once.

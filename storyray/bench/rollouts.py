@@ -15,8 +15,8 @@ from torch import Tensor
 from storyray.bench.baseline import baseline_rewards
 from storyray.bench.timing import conditions, ratio, spreads, time_in_turn
 from storyray.errors import StoryrayError
-from storyray.models.branches import descend, roots
-from storyray.models.discriminator import Discriminator
+from storyray.models.branches import distinct_prefixes
+from storyray.models.discriminator import Discriminator, LstmDiscriminator
 from storyray.models.hardware import Hardware, packed_dense, using_threads
 from storyray.models.inference import Sampler, Scorer
 from storyray.models.policy import Policy, Sampling
@@ -44,8 +44,17 @@ def bench_rollouts(
         raise StoryrayError(f"This machine has no device '{device}'.")
     default, float32 = Hardware.detect(device), Hardware.detect(device, "float32")
     policy = networks.load_policy(stage).to(default.device)
-    discriminator = networks.load_discriminator(stage).to(default.device)
     stored = networks.load_contexts()
+    if policy.generator.cached_numbers:
+        from storyray.bench.forking import bench_forking
+
+        with using_threads(threads):
+            return bench_forking(policy, stored, repeats, default)
+    discriminator = networks.load_discriminator(stage).to(default.device)
+    if not isinstance(discriminator, LstmDiscriminator):
+        raise StoryrayError(
+            "The published design needs the LSTM discriminator. Give a run with one."
+        )
 
     def contexts(turn: int) -> Tensor:
         chosen = stored[(torch.arange(CONTEXTS) + turn * CONTEXTS) % len(stored)]
@@ -99,19 +108,10 @@ def bench_rollouts(
                 "baseline": sum(float(rewards.sum()) for rewards in theirs) / real,
             },
             "ending_tokens": real / CONTEXTS / len(branches),
-            "distinct_prefixes": sum(map(_distinct_prefixes, branches)) // len(branches),
+            "distinct_prefixes": sum(map(distinct_prefixes, branches)) // len(branches),
             "vocabulary": len(policy.banned),
             "width": policy.generator.output_layer[0].shape[1],
         }
-
-
-def _distinct_prefixes(tokens: Tensor) -> int:
-    """The prefixes that have a next token to draw: the decoder steps that no design can avoid."""
-    nodes, total = roots(tokens), len(tokens)
-    for depth in range(tokens.shape[2] - 1):
-        level = descend(nodes, tokens[:, :, depth], forked=0, merge=True)
-        nodes, total = level.nodes, total + len(level.tokens)
-    return total
 
 
 def _products(
@@ -128,7 +128,7 @@ def _products(
     """
     weights = dict(policy.named_parameters()) | dict(discriminator.named_parameters())
     read, endings = int(is_word(contexts).sum()), sum(len(row.unique(dim=0)) for row in tokens)
-    prefixes = _distinct_prefixes(tokens)
+    prefixes = distinct_prefixes(tokens)
     reader = "generator.encoder" if hasattr(policy.generator, "encoder") else "generator.decoder"
     rows = {
         (reader, "generator.attention_keys", "generator.copy_keys"): read,

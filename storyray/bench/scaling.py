@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from storyray.bench.rollouts import CONTEXTS, LENGTH, ROLLOUTS
-from storyray.bench.stories import held_out_as_splits
+from storyray.bench.stories import held_out_as_splits, without_own_rewards
 from storyray.bench.timing import conditions, ratio, seconds_of, spreads, time_in_turn
 from storyray.config.endings import EndingSettings
 from storyray.config.loading import load_settings, replace
@@ -17,12 +17,12 @@ from storyray.distributed.launch import Worker, launch
 from storyray.distributed.session import connect
 from storyray.models.discriminator import Discriminator
 from storyray.models.hardware import Hardware
-from storyray.models.inference import flatten_weights
 from storyray.models.policy import Policy
 from storyray.models.randomness import example_keys
+from storyray.models.weights import flatten_weights
 from storyray.runs.endings import EndingRun
 from storyray.training.adversarial import Adversarial
-from storyray.training.crew import Crew, LocalCrew, Order
+from storyray.training.crew import Crew, Judging, LocalCrew, Order
 from storyray.training.meter import Meter
 from storyray.training.phase import Workbench
 from storyray.training.team import Team
@@ -36,9 +36,11 @@ def bench_scaling(run: str | Path, repeats: int = 8) -> dict[str, Any]:
     """
     opened = EndingRun.open(run)
     changes = {"resources": load_settings("cpu").resources.model_dump(), "adversarial.max_lag": 0}
-    settings = replace(opened.settings, changes | {"adversarial.steps": repeats + 1})
+    settings = replace(
+        without_own_rewards(opened.settings), changes | {"adversarial.steps": repeats + 1}
+    )
     hardware = Hardware.detect(precision=settings.precision)
-    local = _Steps(opened, settings, hardware, LocalCrew(*_networks(opened), hardware))
+    local = _Steps(opened, settings, hardware, LocalCrew(*_cast(opened), hardware))
     seconds = {"step_in_one_process": local.time(range(repeats // 2 + 1))[1:]}
     remote: dict[str, Any] = {}
     with connect():
@@ -64,6 +66,11 @@ def _networks(run: EndingRun) -> tuple[Policy, Discriminator]:
     return run.networks.load_policy(stage), run.networks.load_discriminator(stage)
 
 
+def _cast(run: EndingRun) -> tuple[Policy, Judging]:
+    policy, discriminator = _networks(run)
+    return policy, Judging(discriminator, without_own_rewards(run.settings).rewards, run.tokenizer)
+
+
 class _Steps:
     def __init__(
         self, run: EndingRun, settings: EndingSettings, hardware: Hardware, crew: Crew
@@ -82,7 +89,7 @@ class _Steps:
 
 def _measure_on_ray(run: EndingRun, repeats: int, worker: Worker) -> None:
     hardware = Hardware.detect(worker.team.device, worker.settings.precision)
-    crew = worker.hire(*_networks(run))
+    crew = worker.hire(*_cast(run))
     steps = _Steps(run, worker.settings, hardware, crew)
     seconds = {"step_through_ray": steps.time(range(repeats + 1))[1:]}
     crew.actors.stop()
@@ -100,7 +107,7 @@ def _time_pipelines(
         for share in (worker.plan.samplers, worker.plan.scorers)
     )
     plan = copy_with(worker.plan, samplers=samplers, scorers=scorers)
-    actors = Actors.start(*networks, plan, settings.precision, settings.resources.wait_seconds)
+    actors = Actors.start(*_cast(run), plan, settings.precision, settings.resources.wait_seconds)
     crews = [RayCrew(actors.serving(index, 2)) for index in range(2)]
     generator, discriminator = (crews[0].publish(flatten_weights(each), 0) for each in networks)
     contexts, keys = (

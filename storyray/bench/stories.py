@@ -1,5 +1,6 @@
 """Real stories to time training on. A run keeps only its held-out ones."""
 
+from storyray.config.endings import EndingSettings
 from storyray.data.corpus import Corpus
 from storyray.data.preparation import HeldOut, Splits
 from storyray.runs.endings import EndingRun
@@ -12,3 +13,8 @@ def held_out_as_splits(run: EndingRun) -> Splits:
         HeldOut.encode(run.held_out(name), tokenizer) for name in ("validation", "test")
     )
     return Splits(Corpus.encode([validation.stories, test.stories], tokenizer), validation, test)
+
+
+def without_own_rewards(settings: EndingSettings) -> EndingSettings:
+    """A benchmark is given a run, and must not import what a stranger's settings name."""
+    return settings.model_copy(update={"rewards": EndingSettings().rewards})

@@ -1,6 +1,6 @@
 """The `storyray bench` commands."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -22,8 +22,23 @@ def rollouts(
     device: Annotated[str | None, typer.Option(help="cpu or cuda; by default the best.")] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Time Monte Carlo rewards against the best published design."""
+    """Time Monte Carlo rewards against the best published design, or `transformers`."""
     print_figures(storyray.bench_rollouts(run, repeats, threads, device), as_json)
+
+
+@app.command()
+def credit(
+    run: RunFolder,
+    overrides: Overrides = None,
+    seconds: Annotated[float, typer.Option(min=0, help="Of training, for each way and seed.")] = 30,
+    seeds: Annotated[int, typer.Option(min=0, help="With 0, only variance is measured.")] = 3,
+    batches: Annotated[int, typer.Option(min=2, help="Behind each variance.")] = 16,
+    threads: Threads = None,
+    as_json: AsJson = False,
+) -> None:
+    """Compare the three ways of assigning credit on equal time, by variance and by reward."""
+    options: dict[str, Any] = {"seconds": seconds, "seeds": seeds, "batches": batches}
+    print_figures(storyray.bench_credit(run, overrides or (), threads=threads, **options), as_json)
 
 
 @app.command()

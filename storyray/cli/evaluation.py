@@ -28,6 +28,9 @@ Stories = Annotated[
 Gold = Annotated[
     str | None, typer.Option(metavar="DATA", help="Event clusters, in .gold files, for narratives.")
 ]
+Untuned = Annotated[
+    bool, typer.Option("--untuned", help="Also measure a pretrained generator as it came.")
+]
 Temperatures = Annotated[
     str | None, typer.Option(metavar="LIST", help="For the curve; 0.4,0.6,0.8,1 by default.")
 ]
@@ -44,10 +47,11 @@ def evaluate(
     stories: Stories = None,
     temperatures: Temperatures = None,
     gold: Gold = None,
+    untuned: Untuned = False,
     as_json: AsJson = False,
 ) -> None:
     """Measure a run before and after reinforcement learning, and say whether it helped."""
-    options = _given(cloze, judge, judge_model, space, stories, temperatures, gold)
+    options = _given(cloze, judge, judge_model, space, stories, temperatures, gold, untuned)
     if as_json:
         print_json(storyray.evaluate(*runs, **options))
         return
@@ -73,9 +77,10 @@ def report(
     stories: Stories = None,
     temperatures: Temperatures = None,
     gold: Gold = None,
+    untuned: Untuned = False,
 ) -> None:
     """Write one offline HTML page. With no option to measure by, it shows the last evaluation."""
-    options = _given(cloze, judge, judge_model, space, stories, temperatures, gold)
+    options = _given(cloze, judge, judge_model, space, stories, temperatures, gold, untuned)
     print(storyray.report(*runs, out=out, **options))
 
 
@@ -128,6 +133,7 @@ def _given(
     stories: int | None,
     temperatures: str | None,
     gold: str | None,
+    untuned: bool,
 ) -> dict[str, Any]:
     options: dict[str, Any] = {
         "cloze": cloze,
@@ -135,6 +141,7 @@ def _given(
         "space": space,
         "stories": stories,
         "gold": gold,
+        "untuned": untuned or None,
     }
     if temperatures is not None:
         try:

@@ -102,7 +102,7 @@ def generate(
         str | None, typer.Option("--input", metavar="DATA", help="Take the contexts from here.")
     ] = None,
     stage: Annotated[
-        str | None, typer.Option(help="mle or adversarial; by default the last.")
+        str | None, typer.Option(help="mle, adversarial or untuned; by default the last.")
     ] = None,
     count: Annotated[int, typer.Option("-n", help="Endings for each context.")] = 1,
     beams: Annotated[int | None, typer.Option(help="Beams to search with; 1 is greedy.")] = None,
@@ -166,6 +166,18 @@ def narrate(
             print_json({"events": story})
         else:
             print(*story)
+
+
+@app.command()
+def export(
+    run: RunFolder,
+    out: Annotated[str, typer.Argument(metavar="DIR", help="A new folder.")],
+    stage: Annotated[
+        str | None, typer.Option(help="mle or adversarial; by default the last.")
+    ] = None,
+) -> None:
+    """Write a model folder to share, with a model card."""
+    print(storyray.export(run, out, stage=stage))
 
 
 for command in (

@@ -21,6 +21,7 @@ _SHOWN = {
     "loss": "loss",
     "reinforce_loss": "policy loss",
     "reward": "reward",
+    "validation/own_reward": "held-out own reward",
     "discriminator_loss": "discriminator loss",
     "discriminator_accuracy": "discriminator accuracy",
     "validation/perplexity": "held-out perplexity",

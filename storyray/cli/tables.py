@@ -4,18 +4,6 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-_COLUMNS = {
-    "steps": ("steps", "{:.0f}"),
-    "kept_step": ("step kept", "{:.0f}"),
-    "seconds": ("seconds", "{:.0f}"),
-    "perplexity": ("test perplexity", "{:.2f}"),
-    "discriminator_accuracy": ("discriminator's test accuracy", "{:.1%}"),
-    "next_event": ("test next event", "{:.3f}"),
-    "return": ("return", "{:.1f}"),
-    "events": ("events in a story", "{:.1f}"),
-    "resemblance": ("test resemblance", "{:.3f}"),
-}
-
 
 def print_json(value: Any) -> None:
     print(json.dumps(value, ensure_ascii=False))
@@ -30,14 +18,9 @@ def print_table(rows: Sequence[Sequence[str]]) -> None:
 
 
 def print_results(results: Mapping[str, Mapping[str, float]]) -> None:
-    shown = {key: how for key, how in _COLUMNS.items() if any(key in f for f in results.values())}
-    rows = [["phase", *(title for title, _ in shown.values())]]
-    for phase, figures in results.items():
-        cells = (
-            form.format(figures[key]) if key in figures else "" for key, (_, form) in shown.items()
-        )
-        rows.append([phase, *cells])
-    print_table(rows)
+    from storyray.evaluation.table import phases
+
+    print_table(phases(results))
 
 
 def print_figures(figures: Mapping[str, Any], as_json: bool) -> None:

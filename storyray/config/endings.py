@@ -2,9 +2,10 @@
 
 from typing import ClassVar, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
-from storyray.config.section import LoggingSettings, Section
+from storyray.config.rewards import DISCRIMINATOR, EndingReward, check_rewards
+from storyray.config.section import LoggingSettings, Section, model_name
 
 
 class DataSettings(Section):
@@ -32,6 +33,10 @@ class TokenizerSettings(Section):
 
 
 class GeneratorSettings(Section):
+    pretrained: str | None = Field(None, min_length=1)
+    """A causal language model's name or folder, in place of the LSTM that the rest describe."""
+    lora_rank: int | None = Field(None, ge=1, le=1024)
+    """Tune the pretrained model through LoRA adapters of this rank. null tunes all of it."""
     embedding: int = Field(256, ge=1, le=4096)
     """Width of the embedding, which is also the output layer."""
     hidden: int = Field(256, ge=1, le=4096)
@@ -44,6 +49,14 @@ class GeneratorSettings(Section):
     """Let the decoder copy tokens, such as an unseen name, from the context."""
     dropout: float = Field(0.1, ge=0, lt=1)
     """Applied whenever the generator learns from human text."""
+
+    _resolve = field_validator("pretrained")(model_name)
+
+    @model_validator(mode="after")
+    def _adapters_have_a_model(self) -> Self:
+        if self.lora_rank is not None and self.pretrained is None:
+            raise ValueError("lora_rank needs generator.pretrained. Set that, or lora_rank=null")
+        return self
 
 
 class MleSettings(Section):
@@ -66,8 +79,12 @@ class MleSettings(Section):
 
 
 class DiscriminatorSettings(Section):
+    encoder: str | None = Field(None, min_length=1)
+    """A sentence encoder's name or folder, in place of `embedding`, `hidden` and `echoes`."""
+    encoder_rate: float = Field(0.1, ge=0, le=1)
+    """The encoder's learning rate, as a share of the rest's. With 0 it is frozen."""
     embedding: int | None = Field(None, ge=1, le=4096)
-    """Width of a fresh embedding. By default it starts as a copy of the generator's."""
+    """Width of a fresh embedding. By default a copy of an LSTM generator's, or else `hidden`."""
     hidden: int = Field(128, ge=1, le=4096)
     """Width of the word and sentence levels."""
     echoes: bool = True
@@ -83,6 +100,8 @@ class DiscriminatorSettings(Section):
     learning_rate: float = Field(2e-3, gt=0)
     """The peak of pre-training, on the same schedule as maximum likelihood."""
 
+    _resolve = field_validator("encoder")(model_name)
+
 
 class AdversarialSettings(Section):
     steps: int = Field(300, ge=1)
@@ -91,8 +110,14 @@ class AdversarialSettings(Section):
     """Discriminator updates in a round. With 0 it stays as pre-trained."""
     g_steps: int = Field(1, ge=1)
     """Generator updates in a round."""
+    credit: Literal["token", "stride", "group"] = "token"
+    """Rollouts after every token; after every `stride` tokens; or none, and `group` endings."""
     rollouts: int = Field(8, ge=1, le=4096)
     """M: Monte Carlo completions behind each token's reward."""
+    stride: int = Field(4, ge=1, le=256)
+    """With credit=stride, the tokens that share one reward."""
+    group: int = Field(4, ge=2, le=256)
+    """With credit=group, the endings to each context. Each is compared with the others' mean."""
     batch_size: int = Field(32, ge=1)
     """Endings in a generator update, over all trainers."""
     learning_rate: float = Field(1e-4, gt=0)
@@ -102,7 +127,7 @@ class AdversarialSettings(Section):
     temperature: float = Field(1.0, ge=0.1, le=10)
     """Of the policy that is sampled, completed and trained."""
     baseline: Literal["prefix", "running_mean"] = "prefix"
-    """What a token's reward is compared with: the previous token's, or its position's mean."""
+    """What a token's reward is compared with: the fork's before it, or its position's mean."""
     reward_scale: float = Field(1.0, ge=0)
     """The reward's weight against `teacher_forcing` and `kl`."""
     teacher_forcing: float = Field(0.0, ge=0)
@@ -121,6 +146,28 @@ class AdversarialSettings(Section):
     """A model fails its check when its perplexity is this many times the MLE model's."""
     keep: Literal["best", "last"] = "best"
     """Save the best model that passed its check, or the last whatever became of it."""
+
+    @property
+    def completions(self) -> int:
+        """At each fork, under `credit`."""
+        return 0 if self.credit == "group" else self.rollouts
+
+    @property
+    def fork_every(self) -> int:
+        return self.stride if self.credit == "stride" else 1
+
+    @property
+    def endings_each(self) -> int:
+        """To each context."""
+        return self.group if self.credit == "group" else 1
+
+    @model_validator(mode="after")
+    def _groups_fill_the_batch(self) -> Self:
+        if self.batch_size % self.endings_each:
+            raise ValueError(
+                f"batch_size counts endings, so make it a multiple of group={self.group}"
+            )
+        return self
 
     @model_validator(mode="after")
     def _scale_has_a_counterweight(self) -> Self:
@@ -141,6 +188,10 @@ class DecodingSettings(Section):
     """How far search favours the tokens that the context makes likelier."""
     no_repeat: int | None = Field(None, ge=2, le=256)
     """Search never writes the same run of this many tokens twice in an ending."""
+
+    @property
+    def searches_greedily(self) -> bool:
+        return self.beams == 1 and not self.guidance and self.no_repeat is None
 
 
 class RoleSettings(Section):
@@ -174,7 +225,7 @@ class EndingSettings(Section):
     PHASES: ClassVar = {
         "mle": ("data.", "tokenizer.", "generator.", "mle."),
         "discriminator": ("discriminator.", "adversarial.temperature"),
-        "adversarial": ("adversarial.",),
+        "adversarial": ("adversarial.", "rewards."),
     }
     """In order, each with the settings that shape it and no earlier one."""
 
@@ -190,13 +241,30 @@ class EndingSettings(Section):
     mle: MleSettings = MleSettings()
     discriminator: DiscriminatorSettings = DiscriminatorSettings()
     adversarial: AdversarialSettings = AdversarialSettings()
+    rewards: dict[str, EndingReward] = Field({}, validate_default=True)
     decoding: DecodingSettings = DecodingSettings()
     resources: ResourceSettings = ResourceSettings()
     logging: LoggingSettings = LoggingSettings()
 
+    @property
+    def own_rewards(self) -> dict[str, EndingReward]:
+        return {name: each for name, each in self.rewards.items() if name != DISCRIMINATOR}
+
+    @field_validator("rewards")
+    @classmethod
+    def _include_the_discriminator(cls, given: dict[str, EndingReward]) -> dict[str, EndingReward]:
+        own = dict(given)
+        judge = own.pop(DISCRIMINATOR, EndingReward())
+        check_rewards(own)
+        if judge != EndingReward(weight=judge.weight):
+            raise ValueError(f"rewards.{DISCRIMINATOR} takes only a weight")
+        if not any(each.weight for each in (judge, *own.values())):
+            raise ValueError("Every reward has weight 0, so there is nothing to learn from")
+        return {DISCRIMINATOR: judge, **own}
+
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
-        if self.mle.every_sentence and not self.generator.shared:
+        if self.mle.every_sentence and not (self.generator.shared or self.generator.pretrained):
             raise ValueError("mle.every_sentence needs generator.shared. Set both or neither")
         if self.decoding.guidance and not self.mle.without_context:
             raise ValueError(
@@ -209,6 +277,9 @@ class EndingSettings(Section):
     def _every_trainer_has_work(self) -> Self:
         trainers = self.resources.trainers.count
         for name in ("mle", "discriminator", "adversarial"):
-            if getattr(self, name).batch_size < trainers:
-                raise ValueError(f"{name}.batch_size must be at least the {trainers} trainers")
+            least = trainers * (self.adversarial.endings_each if name == "adversarial" else 1)
+            if getattr(self, name).batch_size < least:
+                raise ValueError(
+                    f"{name}.batch_size must be at least {least} for {trainers} trainers"
+                )
         return self

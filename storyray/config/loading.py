@@ -1,9 +1,10 @@
 """Recipes and `key=value` overrides in, checked settings out."""
 
 import difflib
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args, get_origin
 
 import yaml
 from pydantic import BaseModel, ValidationError
@@ -63,12 +64,18 @@ def to_yaml(settings: Settings) -> str:
 
 
 def declared(section: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
-    """Every setting's dotted key and declaration."""
+    """Every setting's dotted key and declaration. NAME stands for a name that a recipe chooses."""
     for name, field in section.model_fields.items():
         if isinstance(field.default, Section):
             yield from declared(type(field.default), f"{prefix}{name}.")
+        elif get_origin(field.annotation) is dict:
+            yield from declared(get_args(field.annotation)[1], f"{prefix}{name}.NAME.")
         else:
             yield prefix + name, field
+
+
+def as_declared(key: str) -> str:
+    return re.sub(r"^rewards\.[^.]+", "rewards.NAME", key)
 
 
 class _Loader(yaml.SafeLoader):
@@ -135,16 +142,17 @@ def checked(
     flat = {}
     for name, value in values.items():
         key = f"{prefix}{name}"
-        inside = [other for other in known if other.startswith(f"{key}.")]
-        if key in known:
+        general = as_declared(key)
+        inside = [key + k.removeprefix(general) for k in known if k.startswith(f"{general}.")]
+        if general in known:
             flat[key] = value
         elif inside and isinstance(value, Mapping | None):
             flat |= checked(kind, value or {}, source, f"{key}.")
         elif inside:
             raise StoryrayError(f"{source}'{key}' is a section. Set one of: {', '.join(inside)}.")
         else:
-            others = [system for system in SYSTEMS if key in dict(declared(SYSTEMS[system]))]
-            hint = f" It belongs to the {others[0]} system." if others else suggest(key, known)
+            others = [system for system in SYSTEMS if general in dict(declared(SYSTEMS[system]))]
+            hint = f" It belongs to the {others[0]} system." if others else suggest(general, known)
             raise StoryrayError(f"{source}There is no setting '{key}'.{hint}")
     return flat
 

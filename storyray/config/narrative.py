@@ -4,6 +4,7 @@ from typing import ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
+from storyray.config.rewards import Reward, check_rewards
 from storyray.config.section import LoggingSettings, Section
 
 
@@ -112,7 +113,10 @@ class RunnerSettings(Section):
 
 
 class NarrativeSettings(Section):
-    PHASES: ClassVar = {"skipgram": ("data.", "skipgram."), "ddpg": ("story.", "reward.", "ddpg.")}
+    PHASES: ClassVar = {
+        "skipgram": ("data.", "skipgram."),
+        "ddpg": ("story.", "reward.", "rewards.", "ddpg."),
+    }
     """In order, each with the settings that shape it and no earlier one."""
 
     system: Literal["narrative"] = "narrative"
@@ -123,12 +127,18 @@ class NarrativeSettings(Section):
     skipgram: SkipGramSettings = SkipGramSettings()
     story: StorySettings = StorySettings()
     reward: RewardSettings = RewardSettings()
+    rewards: dict[str, Reward] = Field({})
     ddpg: DdpgSettings = DdpgSettings()
     resources: RunnerSettings = RunnerSettings()
     logging: LoggingSettings = LoggingSettings()
 
+    @property
+    def own_rewards(self) -> dict[str, Reward]:
+        return self.rewards
+
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
+        check_rewards(self.rewards, taken=RewardSettings.model_fields)
         if (self.reward.order or self.reward.theme) and not self.skipgram.whole_story:
             raise ValueError(
                 "reward.order and reward.theme need skipgram.whole_story. Set it, or set both to 0"

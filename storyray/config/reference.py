@@ -31,7 +31,12 @@ def markdown_table(name: str, settings: Section) -> str:
 def _entries(settings: Section) -> Iterator[tuple[str, str, str, str]]:
     values = flatten(settings)
     for key, field in declared(type(settings)):
-        yield key, json.dumps(values[key]).strip('"'), _allowed(field), str(field.description)
+        yield (
+            key,
+            json.dumps(values.get(key, field.default)).strip('"'),
+            _allowed(field),
+            str(field.description),
+        )
 
 
 def _allowed(field: FieldInfo) -> str:

@@ -1,5 +1,7 @@
 """How settings are declared, and those that both systems have."""
 
+from pathlib import Path
+
 from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator
 
 
@@ -20,6 +22,12 @@ class Section(BaseModel):
         ):
             raise ValueError("Input should be a number or a name, not true or false")
         return value
+
+
+def model_name(value: str | None) -> str | None:
+    """A name on the Hub as it is, and a folder absolute, since Ray's workers change directory."""
+    folder = Path(value or "").expanduser()
+    return str(folder.resolve()) if value and folder.is_dir() else value
 
 
 class LoggingSettings(Section):

@@ -76,7 +76,7 @@ class SweepSettings(Section):
     search: Literal["grid", "random", "optuna"] = "grid"
     """Every combination; independent draws; or Optuna's TPE, which learns from earlier trials."""
     metric: str | None = None
-    """closeness or perplexity for endings, resemblance or return for narratives."""
+    """closeness or perplexity for endings, resemblance or return for narratives; or reward/NAME."""
     budget: BudgetSettings = BudgetSettings()
     asha: AshaSettings = AshaSettings()
     trial: TrialSettings = TrialSettings()
@@ -100,7 +100,14 @@ class Sweep:
     @property
     def sign(self) -> int:
         """Times the metric, higher is better."""
-        return 1 if METRICS[self.base.system][self.metric] == "max" else -1
+        return 1 if self._metrics[self.metric] == "max" else -1
+
+    @property
+    def _metrics(self) -> dict[str, str]:
+        """A reward of the user's own is the same for every trial, whatever its weight."""
+        rewards = self.base.own_rewards.items()
+        own = {f"reward/{name}": "min" if each.weight < 0 else "max" for name, each in rewards}
+        return METRICS[self.base.system] | own
 
     @property
     def trials(self) -> int:
@@ -132,7 +139,7 @@ class Sweep:
 
     def check(self) -> None:
         """Refuses whatever would fail in a trial, or make trials unfit to compare."""
-        allowed = METRICS[self.base.system]
+        allowed = self._metrics
         if self.metric not in allowed:
             raise StoryrayError(
                 f"metric={self.metric} cannot rank trials. Choose {' or '.join(allowed)}. Each "
@@ -161,8 +168,11 @@ class Sweep:
             raise StoryrayError(
                 f"{key} cannot be swept: trials must be scored on the same stories."
             )
-        if self.metric == "return" and key.startswith(("reward.", "story.", "skipgram.")):
+        if self.metric == "return" and key.startswith(("reward", "story.", "skipgram.")):
             raise StoryrayError(f"{key} changes what a return is worth. Use metric=resemblance.")
+        scored = f"rewards.{self.metric.removeprefix('reward/')}."
+        if key.startswith(scored) and key != f"{scored}weight":
+            raise StoryrayError(f"{key} changes what {self.metric} measures. Use another metric.")
         if key.startswith(_INERT):
             log.warning(f"{key} has no effect on a trial's {self.metric}.")
         if not isinstance(options, Range):
@@ -243,5 +253,5 @@ def _options(key: str, given: Any, source: str) -> list[Any] | Range:
 
 
 def _kinds(settings: Settings, key: str) -> tuple[Any, ...]:
-    kind = dict(loading.declared(type(settings)))[key].annotation
+    kind = dict(loading.declared(type(settings)))[loading.as_declared(key)].annotation
     return get_args(kind) or (kind,)

@@ -20,7 +20,7 @@ Indices = NDArray[np.int64]
 class Corpus:
     """Sentences are numbered through the whole corpus."""
 
-    tokens: NDArray[np.uint16]
+    tokens: NDArray[np.uint16 | np.uint32]
     sentence_starts: Indices  # [sentences + 1], into tokens
     story_starts: Indices  # [stories + 1], into sentences
 
@@ -28,9 +28,10 @@ class Corpus:
     def encode(cls, batches: Iterable[Sequence[Sequence[str]]], tokenizer: Tokenizer) -> "Corpus":
         """Takes batches of stories, each a list of sentences."""
         tokens, sentence_sizes, story_sizes = [], [np.zeros(1, int)], [np.zeros(1, int)]
+        kind = np.uint16 if len(tokenizer) <= 2**16 else np.uint32
         for stories in batches:
             sentences = tokenizer.encode(list(chain.from_iterable(stories)))
-            tokens.append(np.fromiter(chain.from_iterable(sentences), np.uint16))
+            tokens.append(np.fromiter(chain.from_iterable(sentences), kind))
             sentence_sizes.append(np.fromiter(map(len, sentences), int))
             story_sizes.append(np.fromiter(map(len, stories), int))
         starts = (np.concatenate(sizes).cumsum() for sizes in (sentence_sizes, story_sizes))

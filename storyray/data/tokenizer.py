@@ -13,7 +13,7 @@ from torch import Tensor
 from storyray.config.endings import TokenizerSettings
 from storyray.data.spelling import banned_pairs
 from storyray.data.story import printable
-from storyray.models.tokens import END, PAD, SPECIAL_TOKENS, START, UNKNOWN
+from storyray.models.tokens import END, FIRST_WORD, PAD, SPECIAL_TOKENS, START, UNKNOWN
 
 _LETTER = "[^\\W\u3040-\u9fff]"  # Chinese and Japanese have no spaces, so each character is a word
 _WORD = rf"<unk>|{_LETTER}+(?:['’]{_LETTER}+)*|\S"
@@ -36,8 +36,14 @@ class Tokenizer:
 
     def __init__(self, serialized: str) -> None:
         self.serialized = serialized
-        self._backend = tokenizers.Tokenizer.from_str(serialized)
-        self._spells = isinstance(self._backend.model, models.BPE)
+        self.backend = tokenizers.Tokenizer.from_str(serialized)
+        self._spells = isinstance(self.backend.model, models.BPE)
+
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        return type(self), (self.serialized,)
+
+    def __deepcopy__(self, memo: object) -> "Tokenizer":
+        return self  # it never changes, and a large one takes long to parse
 
     @classmethod
     def train(cls, texts: Iterable[Sequence[str]], settings: TokenizerSettings) -> "Tokenizer":
@@ -46,14 +52,14 @@ class Tokenizer:
         return cls(learn(texts, settings.size).to_str())
 
     def __len__(self) -> int:
-        return int(self._backend.get_vocab_size())
+        return int(self.backend.get_vocab_size())
 
     def encode(self, sentences: Sequence[str]) -> list[list[int]]:
         """The tokens of each sentence, closed by END."""
-        return [[*encoded.ids, END] for encoded in self._backend.encode_batch_fast(sentences)]
+        return [[*encoded.ids, END] for encoded in self.backend.encode_batch_fast(sentences)]
 
     def decode(self, tokens: Iterable[int]) -> str:
-        text = self._backend.decode([t for t in tokens if t > END])
+        text = self.backend.decode([t for t in tokens if t > END])
         return printable(text if self._spells else re.sub(r" (?=[.,!?;:])", "", text))
 
     def pieces(self, tokens: Sequence[int]) -> list[str]:
@@ -79,11 +85,51 @@ class Tokenizer:
             table[START] = True  # a sentence opens with the start of a word
         else:
             # <unk> stays: were it only in human endings, the discriminator would need nothing else.
-            table = torch.zeros(len(self), len(SPECIAL_TOKENS), dtype=torch.bool)
-        table[:, [PAD, START]] = True
-        table[START, END] = True
-        table[END] = table[START]
-        return table
+            table = torch.zeros(len(self), FIRST_WORD, dtype=torch.bool)
+        return _without_markers(table)
+
+
+class BorrowedTokenizer(Tokenizer):
+    """A pretrained model's, with its ids moved up by FIRST_WORD."""
+
+    def __init__(self, serialized: str) -> None:
+        super().__init__(serialized)
+        self.backend.encode_special_tokens = True  # in a story, "<|endoftext|>" is only text
+
+    def __len__(self) -> int:
+        return super().__len__() + FIRST_WORD
+
+    def encode(self, sentences: Sequence[str]) -> list[list[int]]:
+        every = self.backend.encode_batch_fast(sentences, add_special_tokens=False)
+        return [[*(token + FIRST_WORD for token in encoded.ids), END] for encoded in every]
+
+    def decode(self, tokens: Iterable[int]) -> str:
+        return printable(self.backend.decode([t - FIRST_WORD for t in tokens if t >= FIRST_WORD]))
+
+    @cached_property
+    def banned(self) -> Tensor:
+        return borrowed_bans(len(self))
+
+
+def read_tokenizer(serialized: str) -> Tokenizer:
+    """Of either kind. Only one that storyray learned begins with its special tokens."""
+    tokenizer = Tokenizer(serialized)
+    first = tuple(map(tokenizer.backend.id_to_token, range(FIRST_WORD)))
+    return tokenizer if first == SPECIAL_TOKENS else BorrowedTokenizer(serialized)
+
+
+def borrowed_bans(vocabulary: int) -> Tensor:
+    """Any spelling is allowed, since a pretrained generator's discriminator reads text."""
+    table = torch.zeros(vocabulary, FIRST_WORD, dtype=torch.bool)
+    table[:, UNKNOWN] = True
+    return _without_markers(table)
+
+
+def _without_markers(table: Tensor) -> Tensor:
+    table[:, [PAD, START]] = True
+    table[START, END] = True
+    table[END] = table[START]
+    return table
 
 
 def _learn_words(texts: Iterable[Sequence[str]], size: int) -> tokenizers.Tokenizer:

@@ -13,10 +13,9 @@ from torch import Tensor
 
 from storyray.distributed.placement import Plan, Share
 from storyray.errors import StoryrayError
-from storyray.models.discriminator import Discriminator
 from storyray.models.hardware import Hardware
 from storyray.models.policy import Policy
-from storyray.training.crew import Experience, Order, SamplerRole, ScorerRole, Weights
+from storyray.training.crew import Experience, Judging, Order, SamplerRole, ScorerRole, Weights
 
 
 def _settle(share: Share, precision: str) -> Hardware:
@@ -46,10 +45,10 @@ class Actors:
 
     @classmethod
     def start(
-        cls, policy: Policy, discriminator: Discriminator, plan: Plan, precision: str, wait: float
+        cls, policy: Policy, judging: Judging, plan: Plan, precision: str, wait: float
     ) -> "Actors":
         """They belong to the calling process, and die with it."""
-        networks = [ray.put(network) for network in (policy, discriminator)]
+        networks = [ray.put(network) for network in (policy, judging)]
         actors = cls(
             _start(SamplerActor, networks, plan.samplers, precision),
             _start(ScorerActor, networks, plan.scorers, precision),
@@ -115,11 +114,20 @@ class RayCrew:
             # A slice would be pickled with the whole of the tensor that it views.
             part = replace(order, contexts=contexts.clone(), keys=keys.clone())
             sampler = next(self._samplers)
-            if order.rollouts:
+            if order.discriminator:
                 results.append(next(self._scorers).score.remote(part, sampler.sample.remote(part)))
             else:
                 results.append(sampler.write.remote(part))
-        return lambda: Experience.join(ray.get(results))
+        return partial(_gather, results)
+
+
+def _gather(results: list[Any]) -> Experience:
+    try:
+        return Experience.join(ray.get(results))
+    except ray.exceptions.RayTaskError as error:
+        if isinstance(error.cause, StoryrayError):  # as it was raised, without Ray's traceback
+            raise error.cause from None
+        raise
 
 
 def _fetch(reference: Any) -> Tensor:

@@ -17,7 +17,7 @@ import storyray
 from storyray.distributed.process_group import use_rays_interface
 from storyray.errors import StoryrayError
 from storyray.models import reference
-from storyray.models.discriminator import Discriminator, DiscriminatorShape
+from storyray.models.discriminator import DiscriminatorShape, LstmDiscriminator
 from storyray.models.hardware import Hardware
 from storyray.models.inference import Sampler, Scorer
 from storyray.models.policy import Policy, Sampling
@@ -80,7 +80,7 @@ class Examiner:
             banned = torch.zeros(24, END + 1)
             banned[:, [PAD, START]] = 1
             policy = Policy(Seq2Seq(Seq2SeqShape(24, 16, 16, True, True, True, 0.0)), banned)
-            network = Discriminator(DiscriminatorShape(24, 16, 16, True, 0.0))
+            network = LstmDiscriminator(DiscriminatorShape(24, 16, 16, True, 0.0))
         contexts = torch.tensor([[START, 7, 9, END, 11, END], [START, 20, 5, 6, END, PAD]])
         keys, hardware = example_keys(2, "doctor"), Hardware.detect(self._device, "float32")
         endings, expected = reference.rewards(policy, network, contexts, keys, 2, 5)

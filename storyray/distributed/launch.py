@@ -26,8 +26,8 @@ from storyray.distributed.placement import Plan, fits, make_plan
 from storyray.distributed.process_group import FileRendezvous, NodeInterface
 from storyray.distributed.session import environment, private_folder
 from storyray.errors import StoryrayError
-from storyray.models.discriminator import Discriminator
 from storyray.models.policy import Policy
+from storyray.training.crew import Judging
 from storyray.training.team import Team
 
 log = logging.getLogger(__name__)
@@ -45,7 +45,7 @@ class Worker:
     send: Callable[[Any], None]
     """To the driver. `ray.train.report` would hold the loop to one call in two seconds."""
 
-    def hire(self, policy: Policy, discriminator: Discriminator) -> RayCrew:
+    def hire(self, policy: Policy, judging: Judging) -> RayCrew:
         """Starts the actors. Every trainer must call it.
 
         They start after the trainers, so their GPU fractions pack around the trainers' and not
@@ -54,7 +54,7 @@ class Worker:
         team, settings, actors = self.team, self.settings, None
         if team.leads:
             patience = settings.resources.wait_seconds
-            actors = Actors.start(policy, discriminator, self.plan, settings.precision, patience)
+            actors = Actors.start(policy, judging, self.plan, settings.precision, patience)
         if team.size > 1:
             actors = broadcast_from_rank_zero(actors)
         assert actors is not None

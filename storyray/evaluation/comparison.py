@@ -58,9 +58,12 @@ class Comparison:
 
     @cached_property
     def measured(self) -> dict[str, list[Measured]]:
-        """For `people`, `mle`, `adversarial` and `control`, as far as they are present."""
+        """For `people`, `untuned`, `mle`, `adversarial` and `control`, where they are present."""
         first = {e.evaluation.models["mle"]: e.evaluation.stages["mle"] for e in self.entries}
-        found = {"people": [self.entries[0].evaluation.people], "mle": list(first.values())}
+        untuned = [e.evaluation.untuned for e in self.entries if e.evaluation.untuned]
+        found = {"people": [self.entries[0].evaluation.people]}
+        found |= {"untuned": untuned[:1]} if untuned else {}
+        found["mle"] = list(first.values())
         for role in ("adversarial", "control"):
             if entries := self.having(role):
                 found[role] = [entry.evaluation.stages["adversarial"] for entry in entries]

@@ -15,13 +15,12 @@ from storyray.errors import StoryrayError
 from storyray.evaluation import cloze, results, text
 from storyray.evaluation.estimates import Estimate, Scores
 from storyray.evaluation.judge import LanguageJudge
-from storyray.evaluation.pretrained import EncoderSpace
 from storyray.evaluation.results import SEARCH, Conditions, Evaluation, Measured, fingerprints
 from storyray.evaluation.similarity import Space, closeness
+from storyray.models.hardware import Hardware
 from storyray.models.policy import Sampling
 from storyray.runs.endings import EndingRun
-from storyray.runs.networks import Stage
-from storyray.runs.writer import Writer
+from storyray.runs.writer import UNTUNED, Writer
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +38,8 @@ class Options:
     stories: int = 200
     """Test stories for the curve and for the judge."""
     temperatures: Sequence[float] = (0.4, 0.6, 0.8, 1.0)
+    untuned: bool = False
+    """Also measure a pretrained generator as it came."""
 
     def __post_init__(self) -> None:
         if self.stories < 2:
@@ -51,8 +52,14 @@ def evaluate_runs(runs: Sequence[EndingRun], options: Options) -> list[Evaluatio
     """Measures each run's finished stages, and saves the result in it."""
     for run in runs:
         run.networks.choose_stage()  # whatever can be refused is, before the minutes of work
+        if options.untuned and run.settings.generator.pretrained is None:
+            raise StoryrayError(f"{run.path} has no untuned model: its generator is an LSTM.")
     items = [] if options.cloze is None else cloze.read_cloze(options.cloze)
-    space = None if options.space is None else EncoderSpace(options.space)
+    space = None
+    if options.space is not None:
+        from storyray.pretrained.frozen import EncoderSpace
+
+        space = EncoderSpace(options.space, Hardware.detect().device)
     judge = None if options.judge is None else LanguageJudge(options.judge)
 
     exams: dict[tuple[str, int], _Exam] = {}
@@ -100,12 +107,13 @@ class _Exam:
 
     def evaluate(self, run: EndingRun) -> Evaluation:
         models = fingerprints(run)
-        for stage, model in models.items():
+        base = f"{UNTUNED} {run.settings.generator.pretrained} {run.settings.decoding}"
+        for stage, model in [*([(UNTUNED, base)] * self._options.untuned), *models.items()]:
             if model not in self._measured:
                 log.info(f"Measuring the {stage} model of {run.path.name}.")
                 self._measured[model] = self._measure(run, stage)
         stages = {stage: self._measured[model] for stage, model in models.items()}
-        return Evaluation(self._conditions, self._people, stages, models)
+        return Evaluation(self._conditions, self._people, stages, models, self._measured.get(base))
 
     def add_ratings(self, judge: LanguageJudge) -> None:
         """All endings to a story are judged together, since its context is most of the work."""
@@ -121,7 +129,7 @@ class _Exam:
             part.scores["fluency"] = Estimate.mean([rating.fluency for rating in own])
             part.scores["relevance"] = Estimate.mean([rating.relevance for rating in own])
 
-    def _measure(self, run: EndingRun, stage: Stage) -> Measured:
+    def _measure(self, run: EndingRun, stage: str) -> Measured:
         writer, items = Writer(run, stage), self._items
         endings = writer.write(self._contexts)
         to_items = writer.write(item.sentences for item in items)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 
 from storyray.errors import StoryrayError
-from storyray.evaluation.pretrained import load_pretrained
+from storyray.models.hardware import Hardware
 
 _CONTEXT_TOKENS, _ENDING_TOKENS = 512, 256
 _ENDINGS_AT_ONCE = 16
@@ -22,8 +22,10 @@ class Rating:
 
 class LanguageJudge:
     def __init__(self, name: str) -> None:
-        self.name = name
-        self._tokenizer, self._model = load_pretrained(name, "AutoModelForCausalLM")
+        from storyray.pretrained.loading import CAUSAL, load_model, load_tokenizer
+
+        self.name, self._tokenizer = name, load_tokenizer(name)
+        self._model = load_model(name, CAUSAL).to(Hardware.detect().device)
         opening = self._tokenizer.bos_token_id
         self._opening = self._tokenizer.eos_token_id if opening is None else opening
         if self._opening is None or not self._keeps_endings_apart():

@@ -26,7 +26,20 @@ STYLE: Any = {
     "svg.hashsalt": "storyray",
     "text.parse_math": False,
 }
-_COLOURS = {"people": "#000000", "mle": "#0072b2", "adversarial": "#d55e00", "control": "#888888"}
+_COLOURS = {
+    "people": "#000000",
+    "untuned": "#009e73",
+    "mle": "#0072b2",
+    "adversarial": "#d55e00",
+    "control": "#888888",
+}
+
+
+def with_rewards(panels: Sequence[Panel], run: Run[Any, Any]) -> list[Panel]:
+    """And one for each reward of the user's own, before the last."""
+    phase = panels[-1][0]
+    own = [(phase, f"reward/{name}", f"RL: {name}") for name in run.settings.own_rewards]
+    return [*panels[:-1], *own, panels[-1]]
 
 
 @rc_context(STYLE)
@@ -37,8 +50,9 @@ def training_curves(
     dashed: Sequence[bool],
 ) -> str:
     """Three panels to a row. The last has a star at the step that was kept."""
-    figure = Figure((11, 2.5 * len(panels) / 3), layout="constrained")
-    grid, lines = figure.subplots(len(panels) // 3, 3).flatten(), []
+    rows_of_three = -(-len(panels) // 3)
+    figure = Figure((11, 2.5 * rows_of_three), layout="constrained")
+    grid, lines = [figure.add_subplot(rows_of_three, 3, n + 1) for n in range(len(panels))], []
     for number, run in enumerate(runs):
         rows, kept = run.metrics.rows(), run.results.get(panels[-1][0], {}).get("kept_step")
         for axes, (phase, key, title) in zip(grid, panels, strict=True):

@@ -16,6 +16,7 @@ from storyray.runs.writer import Writer
 SIGNATURE = '<meta name="generator" content="storyray report">'
 
 _SIDE_BY_SIDE, _COLOURED, _ROLLOUTS = 10, 6, 32
+_FIXED = ("people", "untuned")
 _PANELS = (
     ("mle", "loss", "MLE: training loss"),
     ("mle", "validation/perplexity", "MLE: held-out perplexity"),
@@ -49,17 +50,19 @@ def section(comparison: Comparison) -> dict[str, Any]:
     names = [printable(run.path.name) for run in runs]
     shown = (comparison.having("adversarial") or comparison.entries)[0]
     contexts = [story[:-1] for story in shown.run.held_out("test")[:_SIDE_BY_SIDE]]
-    columns = {"people": shown.evaluation.people, "MLE": shown.evaluation.stages["mle"]}
+    columns = {name: each[0] for name, each in comparison.measured.items() if name in _FIXED}
+    columns["MLE"] = shown.evaluation.stages["mle"]
     for entry in (shown, *comparison.having("control")[:1]):
         if entry.role != "mle":
             columns[entry.role] = entry.evaluation.stages["adversarial"]
     controls = [run.settings.adversarial.shuffle_rewards for run in runs]
     writer, few = Writer(shown.run, None), contexts[:_COLOURED]
-    credits = writer.credit(few, _ROLLOUTS) if writer.has_discriminator else []
+    rollouts = _ROLLOUTS // 4 if shown.run.settings.generator.pretrained else _ROLLOUTS
+    credits = writer.credit(few, rollouts) if writer.has_discriminator else []
     return {
         "template": "endings.html",
         "published": table.PUBLISHED,
-        "rollouts": _ROLLOUTS,
+        "rollouts": rollouts,
         "names": names,
         "shown": printable(shown.run.path.name),
         "verdict": decide(comparison),
@@ -67,7 +70,9 @@ def section(comparison: Comparison) -> dict[str, Any]:
         "figures": table.figures(comparison),
         "notes": table.notes(comparison),
         "curves": table.curves(comparison),
-        "training": plots.training_curves(runs, names, _PANELS, controls),
+        "training": plots.training_curves(
+            runs, names, plots.with_rewards(_PANELS, runs[0]), controls
+        ),
         "trade_off": plots.quality_and_diversity(comparison),
         "contexts": [" ".join(context) for context in contexts],
         "endings": {name: measured.endings for name, measured in columns.items()},

@@ -55,6 +55,7 @@ class Evaluation:
     stages: dict[Stage, Measured]
     models: dict[Stage, str]
     """The run's `fingerprints` when it was measured."""
+    untuned: Measured | None = None
 
     @staticmethod
     def saved(run: EndingRun) -> "Evaluation | None":

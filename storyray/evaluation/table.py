@@ -1,5 +1,6 @@
 """A comparison as rows of text, for the terminal and for the report."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from storyray.data.story import printable
@@ -52,8 +53,26 @@ MEASURES = {
     "cloze/stranger": Measure("baseline: another story's ending, %", 1, 100),
     "cloze/finality": Measure("baseline: ending-like words, %", 1, 100),
 }
-COLUMNS = {"people": "people", "mle": "MLE", "adversarial": "adversarial", "control": "control"}
+COLUMNS = {
+    "people": "people",
+    "untuned": "untuned",
+    "mle": "MLE",
+    "adversarial": "adversarial",
+    "control": "control",
+}
 _DIFFERENCES = {"adversarial": "adversarial - MLE", "over_control": "adversarial - control"}
+
+_RESULTS = {
+    "steps": ("steps", "{:.0f}"),
+    "kept_step": ("step kept", "{:.0f}"),
+    "seconds": ("seconds", "{:.0f}"),
+    "perplexity": ("test perplexity", "{:.2f}"),
+    "discriminator_accuracy": ("discriminator's test accuracy", "{:.1%}"),
+    "next_event": ("test next event", "{:.3f}"),
+    "return": ("return", "{:.1f}"),
+    "events": ("events in a story", "{:.1f}"),
+    "resemblance": ("test resemblance", "{:.3f}"),
+}
 
 PUBLISHED = [
     ["as published by Li et al. (2018)", "distinct-1", "distinct-2", "cloze test set, %"],
@@ -65,6 +84,24 @@ PUBLISHED = [
     ["conditional GAN", "", "", "60.9"],
 ]
 """The paper's Tables 4 and 5. None of these was measured here."""
+
+
+def phases(results: Mapping[str, Mapping[str, float]]) -> Rows:
+    """A run's `results`: what training itself measured."""
+    found = dict.fromkeys(key for figures in results.values() for key in figures)
+    shown = {key: how for key, how in _RESULTS.items() if key in found}
+    for name in _own_rewards(found):
+        shown[f"reward/{name}_before"] = (f"test {name}, before", "{:.3f}")
+        shown[f"reward/{name}"] = ("after", "{:.3f}")
+    rows = [["phase", *(title for title, _ in shown.values())]]
+    for phase, figures in results.items():
+        cells = (form.format(figures[k]) if k in figures else "" for k, (_, form) in shown.items())
+        rows.append([phase, *cells])
+    return rows
+
+
+def _own_rewards(figures: Iterable[str]) -> list[str]:
+    return [key[len("reward/") : -len("_before")] for key in figures if key.endswith("_before")]
 
 
 def figures(comparison: Comparison) -> Rows:
@@ -124,11 +161,26 @@ def notes(comparison: Comparison) -> list[str]:
         if entry.role != "mle":
             done = entry.run.results["adversarial"]
             troubles = "".join(f" {trouble}" for trouble in entry.run.metrics.troubles())
+            steered = "".join(_steering(name, done) for name in _own_rewards(done))
             lines.append(
                 f"{printable(entry.run.path.name)} kept step {done['kept_step']:.0f} of "
-                f"{done['steps']:.0f}." + troubles
+                f"{done['steps']:.0f}.{steered}{troubles}"
             )
+    if "untuned" in comparison.measured:
+        lines.append(
+            "The untuned model's endings are cut after one sentence, and its perplexity is not "
+            "charged for stopping there."
+        )
     return lines
+
+
+def _steering(name: str, done: Mapping[str, float]) -> str:
+    """As training measured it, since evaluation never runs a reward that a run's settings name."""
+    before, after, high = (done[f"reward/{name}{end}"] for end in ("_before", "", "_high"))
+    return (
+        f" On sampled endings to the test stories, its reward '{name}' went from {before:.3f} to "
+        f"{after:.3f} (± {high - after:.3f})."
+    )
 
 
 def p_value(p: float) -> str:

@@ -41,22 +41,18 @@ def beam_search(
     tokens = contexts.new_full((count, 1, 1), START)
     totals = torch.zeros(count, 1, device=device)
     scores, sizes = totals, totals
+    whole = torch.zeros_like(totals, dtype=torch.bool)  # states hold the other prefixes alone
 
     for _ in range(length):
-        previous, written = tokens[:, :, -1], tokens.flatten(0, 1)
-        whole = (previous == END) | (previous == PAD)
-        live = (~whole).flatten().nonzero()[:, 0]
-        if len(live) == 0:
-            break
+        written = tokens[~whole]
         stepped = [state.step(written[:, -1]) for state in states]
         given, *alone = (
-            output.logits(readout[live], written[live, -1]).float().log_softmax(1)
-            for _, readout in stepped
+            output.logits(readout, written[:, -1]).float().log_softmax(1) for _, readout in stepped
         )
         if no_repeat is not None and written.shape[1] >= no_repeat:
-            given.scatter_(1, _repeating(written[live], no_repeat), NEVER)
+            given.scatter_(1, _repeating(written, no_repeat), NEVER)
         if alone:
-            given = guide(given, alone[0], written[live], guidance)
+            given = guide(given, alone[0], written, guidance)
 
         # A prefix has `beams` children at most, and a whole ending has one: itself, padded.
         found = given.topk(min(beams, given.shape[1]))
@@ -73,7 +69,11 @@ def beam_search(
         totals, sizes = candidates.flatten(1).gather(1, best), sizes.gather(1, parents)
         chosen = children.flatten(1).gather(1, best).masked_fill(totals.isinf(), PAD)
         tokens = torch.cat([tokens[row, parents], chosen[..., None]], dim=2)
-        states = [state.select(row * previous.shape[1] + parents) for state, _ in stepped]
+        places = ((~whole).flatten().cumsum(0) - 1).view_as(whole).gather(1, parents)
+        whole = (chosen == END) | (chosen == PAD)
+        if whole.all():
+            break
+        states = [state.select(places[~whole]) for state, _ in stepped]
     return Hypotheses(tokens[:, :, 1:], scores)
 
 

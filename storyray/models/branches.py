@@ -13,9 +13,9 @@ from storyray.models.tokens import END, PAD
 class Branches:
     """What a sampler hands a scorer.
 
-    Branch 0 of a row is its ending. Branch 1 + t * M + m is the m-th completion of the ending's
-    first t + 1 tokens, so a row has P = 1 + (T - 1) * M. A prefix that is already whole is its
-    own completion.
+    Branch 0 of a row is its ending. It forks after every `stride` tokens, F times in all, and
+    branch 1 + f * M + m is the m-th completion from fork f. So a row has P = 1 + F * M. A prefix
+    that is already whole is its own completion.
     """
 
     tokens: Tensor  # [B, P, T]
@@ -35,14 +35,34 @@ class Level:
     nodes: Tensor  # [B, P], each branch's node; -1 once a merged branch has ended
 
 
-def rollouts_in(tokens: Tensor) -> int:
+@dataclass(frozen=True)
+class Distinct:
+    """The U different branches of a batch. Most completions of a long prefix are alike."""
+
+    rows: Tensor  # [U], ascending
+    tokens: Tensor  # [U, T]
+    copies: Tensor  # [B, P], each branch's place among them
+
+    @classmethod
+    def of(cls, tokens: Tensor) -> "Distinct":
+        marked = torch.cat([roots(tokens)[..., None], tokens], dim=2).flatten(0, 1)
+        found, copies = marked.unique(dim=0, return_inverse=True)
+        return cls(found[:, 0], found[:, 1:], copies.view(tokens.shape[:2]))
+
+
+def forks_in(length: int, stride: int) -> int:
+    """F, for endings of `length` tokens. The whole ending needs no completion."""
+    return (length - 1) // stride
+
+
+def rollouts_in(tokens: Tensor, stride: int) -> int:
     """M, from the shape of `tokens` [B, P, T]."""
-    return (tokens.shape[1] - 1) // max(tokens.shape[2] - 1, 1)
+    return (tokens.shape[1] - 1) // max(forks_in(tokens.shape[2], stride), 1)
 
 
-def forked_by(depth: int, rollouts: int) -> int:
+def forked_by(depth: int, rollouts: int, stride: int) -> int:
     """How many branches of a row, the ending among them, choose their own token at `depth`."""
-    return 1 + depth * rollouts
+    return 1 + depth // stride * rollouts
 
 
 def roots(tokens: Tensor) -> Tensor:
@@ -67,21 +87,29 @@ def descend(nodes: Tensor, tokens: Tensor, forked: int, merge: bool) -> Level:
     return Level(edges >> 32, edges & (2**32 - 1), placed)
 
 
-def chunks(rows: int, rollouts: int, length: int, limit: int) -> Iterator[tuple[slice, range]]:
+def distinct_prefixes(tokens: Tensor) -> int:
+    """Those that have a next token to draw: the decoder steps that no design can avoid."""
+    nodes, total = roots(tokens), len(tokens)
+    for depth in range(tokens.shape[2] - 1):
+        level = descend(nodes, tokens[:, :, depth], forked=0, merge=True)
+        nodes, total = level.nodes, total + len(level.tokens)
+    return total
+
+
+def chunks(rows: int, rollouts: int, forks: int, limit: int) -> Iterator[tuple[slice, range]]:
     """Covers rows and rollouts with blocks of about `limit` branches, so memory is flat in M.
 
     Branches share nothing across rows, so rows are split first.
     """
-    forks = max(length - 1, 1)
-    share = max(1, min(rollouts, (limit - 1) // forks))
+    share = max(1, min(rollouts, (limit - 1) // max(forks, 1)))
     height = max(1, limit // (1 + forks * min(share, rollouts)))
     for top in range(0, rows, height):
         for first in range(0, max(rollouts, 1), share):
             yield slice(top, top + height), range(first, min(first + share, rollouts))
 
 
-def columns(block: range, rollouts: int, length: int, device: torch.device) -> Tensor:
+def columns(block: range, rollouts: int, forks: int, device: torch.device) -> Tensor:
     """Which of a row's branches belong to the rollouts in `block`, after the ending itself."""
-    forks = torch.arange(length - 1, device=device)[:, None] * rollouts
-    chosen = 1 + forks + torch.arange(block.start, block.stop, device=device)
+    firsts = 1 + torch.arange(forks, device=device)[:, None] * rollouts
+    chosen = firsts + torch.arange(block.start, block.stop, device=device)
     return torch.cat([chosen.new_zeros(1), chosen.flatten()])

@@ -1,7 +1,7 @@
 """The hierarchical discriminator (Li et al. 2018, section 2.2)."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 import torch.nn.functional as F
@@ -32,11 +32,69 @@ class Setup:
 
     story: Tensor  # [B, H], the sentence level's state
     expected: Tensor  # [B, H], what an ending is compared with
-    mentioned: Tensor  # [B, V], the tokens that each context has
+    mentioned: Tensor  # [B, V], the tokens that each context has; V is 0 where nothing is marked
+
+    def __getitem__(self, rows: Tensor) -> "Setup":
+        return Setup(self.story[rows], self.expected[rows], self.mentioned[rows])
 
 
 class Discriminator(nn.Module):
-    """Words into sentences with a max-pooled LSTM, sentences into a story with a GRU.
+    """What training, scorers and evaluation need. Calling it gives class logits [B, K, 2] for K
+    `endings` [B, K, T] of each context [B, sentences, words], with dropout under `keys` [B]."""
+
+    static = False
+    """Whether `score_branches` can run without merging, in shapes that are known ahead."""
+
+    def score_branches(self, sentences: Tensor, tokens: Tensor, stride: int, merge: bool) -> Tensor:
+        """R+ [B, P] for the `tokens` of `Branches`."""
+        raise NotImplementedError
+
+
+class Hierarchy(Discriminator):
+    """The story level: a GRU over sentence vectors, and two classes. Subclasses read sentences."""
+
+    def forward(self, sentences: Tensor, endings: Tensor, keys: Tensor | None = None) -> Tensor:
+        return self.judge(self.read_contexts(sentences, keys), endings, keys)
+
+    def read_contexts(self, sentences: Tensor, keys: Tensor | None = None) -> Setup:
+        vectors = self._read_sentences(sentences, keys)
+        real = is_word(sentences).any(2, keepdim=True)
+        story = torch.zeros_like(vectors[:, 0])
+        for index in range(sentences.shape[1]):
+            story = torch.where(real[:, index], self.story(vectors[:, index], story), story)
+        mean = (vectors * real).sum(1) / real.sum(1).clamp(min=1)
+        expected = mean + self.expectation(torch.cat([story, mean], dim=1))
+        return Setup(story, expected, real.new_zeros(len(story), 0))
+
+    def judge(self, setup: Setup, endings: Tensor, keys: Tensor | None = None) -> Tensor:
+        vectors = self._read_sentences(endings, keys)
+        story, expected = (
+            part[:, None].expand_as(vectors) for part in (setup.story, setup.expected)
+        )
+        logits = self._classify(*(part.flatten(0, 1) for part in (story, expected, vectors)))
+        return logits.view(*endings.shape[:2], 2)
+
+    def _add_story_level(self, width: int) -> None:
+        self.norm = nn.LayerNorm(width)
+        self.story = nn.GRUCell(width, width)
+        self.expectation = nn.Linear(2 * width, width)
+        self.mix = nn.Linear(2 * width, width)
+        self.classes = nn.Linear(width, 2)
+
+    def _read_sentences(self, tokens: Tensor, keys: Tensor | None) -> Tensor:
+        """[B, K, words] to [B, K, H]."""
+        raise NotImplementedError
+
+    def _classify(self, story: Tensor, expected: Tensor, endings: Tensor) -> Tensor:
+        # The product compares an ending with its context directly. A recurrent step alone is
+        # slow to learn that, and judges little but style.
+        whole = torch.cat([self.story(endings, story), expected * endings], dim=1)
+        logits: Tensor = self.classes(F.gelu(dense(whole, self.mix.weight, self.mix.bias)))
+        return logits
+
+
+class LstmDiscriminator(Hierarchy):
+    """Words into sentences with a max-pooled LSTM.
 
     It reads words only. Padding and END never reach it, so they cannot give an ending's author
     away. Both levels run forwards, which lets branches fork from a prefix's state.
@@ -45,38 +103,29 @@ class Discriminator(nn.Module):
     does. An LSTM would need far more stories to learn either for itself.
     """
 
+    static = True
+
     def __init__(self, shape: DiscriminatorShape) -> None:
         super().__init__()
         self.shape = shape
         self.embedding = nn.Embedding(shape.vocabulary, shape.embedding)
         nn.init.normal_(self.embedding.weight, std=shape.embedding**-0.5)
         self.words = nn.LSTM(shape.embedding, shape.hidden, batch_first=True)
-        self.norm = nn.LayerNorm(shape.hidden)
-        self.story = nn.GRUCell(shape.hidden, shape.hidden)
-        self.expectation = nn.Linear(2 * shape.hidden, shape.hidden)
-        self.mix = nn.Linear(2 * shape.hidden, shape.hidden)
-        self.classes = nn.Linear(shape.hidden, 2)
+        self._add_story_level(shape.hidden)
         if shape.echoes:
             self.marks = nn.Embedding(4, shape.embedding, padding_idx=0)
 
-    def forward(self, sentences: Tensor, endings: Tensor, keys: Tensor | None = None) -> Tensor:
-        """Class logits [B, K, 2] for K `endings` [B, K, T] of each context [B, sentences, words].
-
-        `keys` [B] turns dropout on and seeds it.
-        """
-        return self.judge(self.read_contexts(sentences, keys), endings, keys)
+    def read_contexts(self, sentences: Tensor, keys: Tensor | None = None) -> Setup:
+        setup = super().read_contexts(sentences, keys)
+        mentioned = setup.mentioned.new_zeros(len(sentences), self.shape.vocabulary)
+        return replace(setup, mentioned=mentioned.scatter_(1, sentences.flatten(1), True))
 
     def judge(self, setup: Setup, endings: Tensor, keys: Tensor | None = None) -> Tensor:
-        vectors = self._read_sentences(self._marked(endings, setup), keys)
-        story, expected = (
-            part[:, None].expand_as(vectors) for part in (setup.story, setup.expected)
-        )
-        logits = self._classify(*(part.flatten(0, 1) for part in (story, expected, vectors)))
-        return logits.view(*endings.shape[:2], 2)
+        return super().judge(setup, self._marked(endings, setup), keys)
 
     @torch.no_grad()
-    def score_branches(self, sentences: Tensor, tokens: Tensor, *, merge: bool) -> Tensor:
-        """R+ [B, P] for the `tokens` of `Branches`, reading each shared prefix once."""
+    def score_branches(self, sentences: Tensor, tokens: Tensor, stride: int, merge: bool) -> Tensor:
+        """It reads each shared prefix once."""
         setup = self.read_contexts(sentences)
         story, expected, tokens = setup.story, setup.expected, self._marked(tokens, setup)
         hidden = cell = torch.zeros_like(story)
@@ -84,9 +133,8 @@ class Discriminator(nn.Module):
         nodes = leaves = roots(tokens)  # a branch's leaf is the node of its last word
         words, seen = is_word(tokens), len(story)
         for depth in range(tokens.shape[2]):
-            level = descend(
-                nodes, tokens[:, :, depth], forked_by(depth, rollouts_in(tokens)), merge
-            )
+            forked = forked_by(depth, rollouts_in(tokens, stride), stride)
+            level = descend(nodes, tokens[:, :, depth], forked, merge)
             if len(level.tokens) == 0:
                 break
             parents, nodes = level.parents.flatten(), level.nodes
@@ -122,30 +170,11 @@ class Discriminator(nn.Module):
         return inputs + self.marks(tokens // vocabulary) if self.shape.echoes else inputs
 
     def _read_sentences(self, tokens: Tensor, keys: Tensor | None) -> Tensor:
-        """[B, K, words] to [B, K, H]."""
         inputs = dropout(self._embed(tokens), self.shape.dropout, keys, site=0)
         states = lstm_over(self.words, inputs.flatten(0, 1))
         states = torch.where(is_word(tokens).flatten(0, 1)[..., None], states, _FLOOR)
         vectors: Tensor = self.norm(states.max(1).values.unflatten(0, tokens.shape[:2]))
         return vectors
-
-    def read_contexts(self, sentences: Tensor, keys: Tensor | None = None) -> Setup:
-        vectors = self._read_sentences(sentences, keys)
-        real = is_word(sentences).any(2, keepdim=True)
-        story = torch.zeros_like(vectors[:, 0])
-        for index in range(sentences.shape[1]):
-            story = torch.where(real[:, index], self.story(vectors[:, index], story), story)
-        mean = (vectors * real).sum(1) / real.sum(1).clamp(min=1)
-        expected = mean + self.expectation(torch.cat([story, mean], dim=1))
-        mentioned = real.new_zeros(len(story), self.shape.vocabulary)
-        return Setup(story, expected, mentioned.scatter_(1, sentences.flatten(1), True))
-
-    def _classify(self, story: Tensor, expected: Tensor, endings: Tensor) -> Tensor:
-        # The product compares an ending with its context directly. A recurrent step alone is
-        # slow to learn that, and judges little but style.
-        whole = torch.cat([self.story(endings, story), expected * endings], dim=1)
-        logits: Tensor = self.classes(F.gelu(dense(whole, self.mix.weight, self.mix.bias)))
-        return logits
 
 
 def human_probability(logits: Tensor) -> Tensor:

@@ -41,6 +41,9 @@ class DecoderState(Protocol):
 class Generator(Protocol):
     """p(ending | context), equation 1 of Li et al. (2018)."""
 
+    cached_numbers: int
+    """What each token adds to a row of a state. 0 promises states whose shapes are known ahead."""
+
     @property
     def output_layer(self) -> tuple[Tensor, Tensor]:
         """The weight [V, E] and bias [V] that turn features into logits."""

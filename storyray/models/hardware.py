@@ -35,6 +35,8 @@ class Hardware:
     """Rows of logits that exist at one time."""
     chunk_branches: int
     """Branches that are decoded or scored at one time."""
+    cache_bytes: int
+    """The most that a transformer's branches could hold, were all to run to the length limit."""
 
     @classmethod
     def detect(
@@ -46,8 +48,10 @@ class Hardware:
             precision = "bfloat16" if _fast_at_bfloat16(device) else "float32"
         dtype = {"bfloat16": torch.bfloat16, "float32": torch.float32}[precision]
         if device.type == "cuda":
-            return cls(device, dtype, merge=False, tile_rows=2**15, chunk_branches=2**15)
-        return cls(device, dtype, merge=True, tile_rows=256, chunk_branches=2**13)
+            return cls(
+                device, dtype, False, tile_rows=2**15, chunk_branches=2**15, cache_bytes=2**32
+            )
+        return cls(device, dtype, True, tile_rows=256, chunk_branches=2**13, cache_bytes=2**30)
 
     @property
     def captures_graphs(self) -> bool:

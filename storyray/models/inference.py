@@ -2,38 +2,42 @@
 
 import copy
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 
-from storyray.models.branches import Branches, chunks, columns, rollouts_in
+from storyray.models.branches import Branches, chunks, columns, forks_in, rollouts_in
 from storyray.models.discriminator import Discriminator
 from storyray.models.graphs import GraphCache
 from storyray.models.hardware import Hardware
 from storyray.models.policy import Policy, Sampling
 from storyray.models.rollouts import grow
 from storyray.models.tokens import PAD, pad_to_multiple, split_sentences
-
-
-def flatten_weights(network: nn.Module) -> Tensor:
-    """Every parameter in one buffer on the host, which travels far faster than a state dict."""
-    return torch.cat([parameter.detach().flatten() for parameter in network.parameters()]).cpu()
+from storyray.models.weights import learned
 
 
 class _Replica:
     """A copy of a network at inference precision, on the device that runs it."""
 
-    def __init__(self, network: nn.Module, hardware: Hardware) -> None:
-        self.hardware = hardware
-        self._network = copy.deepcopy(network).requires_grad_(False)
-        self._network.to(hardware.device, hardware.dtype)
-        self._graphs = GraphCache() if hardware.captures_graphs else None
+    def __init__(self, network: nn.Module, hardware: Hardware, static: bool) -> None:
+        """A network that is not `static` has shapes that depend on values, and so always merges."""
+        self.hardware = hardware if static else replace(hardware, merge=True)
+        # Only parameters are lowered: in bfloat16, rotary frequencies would misplace tokens.
+        lowered = {
+            id(each): nn.Parameter(
+                each.detach().to(hardware.device, hardware.dtype, copy=each.requires_grad), False
+            )
+            for each in network.parameters()
+        }
+        self._learned = [lowered[id(each)] for each in learned(network).values()]
+        self._network = copy.deepcopy(network, lowered).to(hardware.device)
+        self._graphs = GraphCache() if self.hardware.captures_graphs else None
 
     def load(self, weights: Tensor) -> None:
         """Takes the output of `flatten_weights`."""
-        parameters = list(self._network.parameters())
-        parts = weights.to(self.hardware.device).split([p.numel() for p in parameters])
-        for parameter, part in zip(parameters, parts, strict=True):
+        parts = weights.to(self.hardware.device).split([p.numel() for p in self._learned])
+        for parameter, part in zip(self._learned, parts, strict=True):
             parameter.copy_(part.view_as(parameter))
 
     def _run(
@@ -52,16 +56,27 @@ class Sampler(_Replica):
 
     _network: Policy
 
+    def __init__(self, policy: Policy, hardware: Hardware) -> None:
+        super().__init__(policy, hardware, static=not policy.generator.cached_numbers)
+
     def sample(
-        self, contexts: Tensor, keys: Tensor, rollouts: int, length: int, sampling: Sampling
+        self,
+        contexts: Tensor,
+        keys: Tensor,
+        rollouts: int,
+        length: int,
+        sampling: Sampling,
+        stride: int = 1,
     ) -> Branches:
-        """An ending of at most `length` tokens for each context, with `rollouts` for each token."""
-        device = self.hardware.device
+        """An ending of at most `length` tokens for each context, with `rollouts` completions after
+        every `stride` of them."""
+        device, forks = self.hardware.device, forks_in(length, stride)
         contexts, keys = self._bucketed(contexts), keys.to(device)
-        width = 1 + (length - 1) * rollouts
+        width = 1 + forks * rollouts
         tokens = torch.empty(len(keys), width, length, dtype=torch.int32, device=device)
         log_probs = torch.empty(len(keys), length, device=device)
-        for rows, block in chunks(len(keys), rollouts, length, self.hardware.chunk_branches):
+        limit = self._branches_at_once(length + contexts.shape[1] // width)
+        for rows, block in chunks(len(keys), rollouts, forks, limit):
 
             def grow_block(*inputs: Tensor, block: range = block) -> Sequence[Tensor]:
                 grown = grow(
@@ -71,6 +86,7 @@ class Sampler(_Replica):
                     length=length,
                     sampling=sampling,
                     hardware=self.hardware,
+                    stride=stride,
                 )
                 return grown.tokens.int(), grown.log_probs
 
@@ -78,15 +94,21 @@ class Sampler(_Replica):
             # batch size rounding could tip a draw the other way.
             known = [] if block.start == 0 else [tokens[rows, 0].long()]
             grown, grown_log_probs = self._run(
-                grow_block, (block, length, sampling), contexts[rows], keys[rows], *known
+                grow_block, (block, length, sampling, stride), contexts[rows], keys[rows], *known
             )
             if len(block) == rollouts:
                 tokens[rows] = grown
             else:
-                tokens[rows, columns(block, rollouts, length, device)] = grown
+                tokens[rows, columns(block, rollouts, forks, device)] = grown
             if not known:
                 log_probs[rows] = grown_log_probs
         return Branches(tokens, log_probs)
+
+    def _branches_at_once(self, tokens: int) -> int:
+        """For branches that each account for this many `tokens` of a cache."""
+        hardware = self.hardware
+        held = tokens * self._network.generator.cached_numbers * hardware.dtype.itemsize
+        return min(hardware.chunk_branches, hardware.cache_bytes // max(held, 1))
 
 
 class Scorer(_Replica):
@@ -94,33 +116,41 @@ class Scorer(_Replica):
 
     _network: Discriminator
 
-    def rewards(self, contexts: Tensor, tokens: Tensor) -> Tensor:
-        """[B, T], for the `tokens` of `Branches`."""
-        return token_rewards(self.scores(contexts, tokens), tokens[:, 0].to(self.hardware.device))
+    def __init__(self, network: Discriminator, hardware: Hardware) -> None:
+        super().__init__(network, hardware, network.static)
 
-    def scores(self, contexts: Tensor, tokens: Tensor) -> Tensor:
+    def rewards(self, contexts: Tensor, tokens: Tensor, stride: int = 1) -> Tensor:
+        """[B, T], for the `tokens` of `Branches`."""
+        endings = tokens[:, 0].to(self.hardware.device)
+        return token_rewards(self.scores(contexts, tokens, stride), endings, stride)
+
+    def scores(self, contexts: Tensor, tokens: Tensor, stride: int = 1) -> Tensor:
         """R+ of every branch, [B, P]."""
         hardware = self.hardware
         sentences, tokens = self._bucketed(split_sentences(contexts)), tokens.to(hardware.device)
-        rollouts, length = rollouts_in(tokens), tokens.shape[2]
+        rollouts, forks = rollouts_in(tokens, stride), forks_in(tokens.shape[2], stride)
+
+        def score_block(sentences: Tensor, tokens: Tensor) -> Sequence[Tensor]:
+            return [self._network.score_branches(sentences, tokens.long(), stride, hardware.merge)]
+
         scores = torch.empty(tokens.shape[:2], device=hardware.device)
-        for rows, block in chunks(len(tokens), rollouts, length, hardware.chunk_branches):
+        for rows, block in chunks(len(tokens), rollouts, forks, hardware.chunk_branches):
             whole = len(block) == rollouts
-            chosen = slice(None) if whole else columns(block, rollouts, length, hardware.device)
+            chosen = slice(None) if whole else columns(block, rollouts, forks, hardware.device)
             (scores[rows, chosen],) = self._run(
-                self._score_block, None, sentences[rows], tokens[rows, chosen]
+                score_block, stride, sentences[rows], tokens[rows, chosen]
             )
         return scores
 
-    def _score_block(self, sentences: Tensor, tokens: Tensor) -> Sequence[Tensor]:
-        return [self._network.score_branches(sentences, tokens.long(), merge=self.hardware.merge)]
 
+def token_rewards(scores: Tensor, endings: Tensor, stride: int = 1) -> Tensor:
+    """Each token's reward: the mean score of the M completions from the first fork after it.
 
-def token_rewards(scores: Tensor, endings: Tensor) -> Tensor:
-    """Each token's reward: the mean score of the M completions of the prefix that it closes.
-
-    `scores` is [B, P] and `endings` [B, T]. Padding gets 0.
+    `scores` is [B, P] and `endings` [B, T]. Tokens that no fork follows get the ending's own
+    score, and padding gets 0.
     """
-    rows, length = endings.shape
-    completions = scores[:, 1:].view(rows, length - 1, -1).mean(2)
-    return torch.cat([completions, scores[:, :1]], dim=1) * (endings != PAD)
+    (rows, length), values = endings.shape, scores[:, :1]
+    if scores.shape[1] > 1:
+        completions = scores[:, 1:].view(rows, forks_in(length, stride), -1).mean(2)
+        values = torch.cat([completions, values], dim=1).repeat_interleave(stride, dim=1)
+    return values[:, :length] * (endings != PAD)

@@ -47,27 +47,37 @@ def shuffled(advantages: Tensor, real: Tensor, keys: Tensor) -> Tensor:
     return advantages.masked_scatter(real, advantages[real][uniforms(keys, places)[real].argsort()])
 
 
+def leave_one_out(rewards: Tensor, group: int) -> Tensor:
+    """b for endings that come `group` to a context: the mean score of the others (Kool et al.
+    2019). `rewards` [B, T] holds an ending's score at each of its tokens."""
+    scores = rewards[:, 0].view(-1, group)
+    others = (scores.sum(1, keepdim=True) - scores) / (group - 1)
+    return others.view(-1, 1).expand_as(rewards)
+
+
 class Baseline(nn.Module):
     """b in equation 3. It never depends on the token that it is subtracted from.
 
-    It is a running mean of past rewards at each position. With `from_prefix`, every token but the
-    first is compared with the reward of the token before it: that is already a Monte Carlo estimate
-    of the prefix's value, and it takes out the luck of the context and of the earlier tokens.
+    It is a running mean of past rewards at each position. With `from_prefix`, a token that comes
+    after a fork is compared with that fork's reward: it is already a Monte Carlo estimate of the
+    prefix's value, and it takes out the luck of the context and of the earlier tokens.
     """
 
     totals: Tensor
     counts: Tensor
 
-    def __init__(self, length: int, from_prefix: bool, decay: float = 0.9) -> None:
+    def __init__(self, length: int, from_prefix: bool, stride: int = 1, decay: float = 0.9) -> None:
         super().__init__()
-        self.from_prefix, self.decay = from_prefix, decay
+        self.from_prefix, self.stride, self.decay = from_prefix, stride, decay
         # Until rewards arrive: one look at a discriminator that cannot tell.
         self.register_buffer("totals", torch.full((length,), 0.5))
         self.register_buffer("counts", torch.ones(length))
 
     def forward(self, rewards: Tensor) -> Tensor:
         means = (self.totals / self.counts).expand_as(rewards)
-        return torch.cat([means[:, :1], rewards[:, :-1]], dim=1) if self.from_prefix else means
+        if not self.from_prefix:
+            return means
+        return torch.cat([means[:, : self.stride], rewards[:, : -self.stride]], dim=1)
 
     def update(self, totals: Tensor, counts: Tensor) -> None:
         """Takes the global batch's sum of rewards and number of tokens at each position, [T]."""

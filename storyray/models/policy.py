@@ -166,8 +166,8 @@ class _TokenLogProbs(torch.autograd.Function):
         scale = (upstream[:, None] / -total).to(mass.dtype)
         return (
             mass @ weight * scale,
-            mass.T @ (features * scale),
-            (scale.T @ mass)[0],
+            mass.T @ (features * scale) if ctx.needs_input_grad[1] else None,
+            (scale.T @ mass)[0] if ctx.needs_input_grad[2] else None,
             mass.gather(1, boosted) * scale,
             None,
             None,

@@ -50,20 +50,21 @@ def rewards(
     rollouts: int,
     length: int,
     temperature: float = 1.0,
+    stride: int = 1,
 ) -> tuple[Tensor, Tensor]:
     """The twin of `Sampler` and `Scorer`, a branch at a time: endings and rewards, both [B, T]."""
-    noise = branch_uniforms(keys, range(rollouts), length)
+    noise = branch_uniforms(keys, range(rollouts), length, stride)
     endings = contexts.new_full((len(contexts), length), PAD)
     means = torch.zeros_like(noise[:, 0])
     for row, context in enumerate(contexts):
         ending = complete(policy, context, [], noise[row, 0], temperature)
         endings[row, : len(ending)] = context.new_tensor(ending)
         for position in range(len(ending)):
+            fork = position // stride
+            prefix = ending[: (fork + 1) * stride]
             for rollout in range(rollouts):
-                branch = min(1 + position * rollouts + rollout, noise.shape[1] - 1)
-                whole = complete(
-                    policy, context, ending[: position + 1], noise[row, branch], temperature
-                )
+                branch = min(1 + fork * rollouts + rollout, noise.shape[1] - 1)
+                whole = complete(policy, context, prefix, noise[row, branch], temperature)
                 judged = discriminator(
                     split_sentences(context[None]), context.new_tensor([[whole]])
                 )

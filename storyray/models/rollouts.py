@@ -14,14 +14,14 @@ from storyray.models.randomness import uniforms
 from storyray.models.tokens import PAD, START, pad_after_end
 
 
-def branch_uniforms(keys: Tensor, rollouts: range, length: int) -> Tensor:
+def branch_uniforms(keys: Tensor, rollouts: range, length: int, stride: int) -> Tensor:
     """The random number behind each token of each branch, [B, P, T].
 
     A rollout's numbers depend on its index alone, not on M or on how the work is chunked.
     """
     steps = torch.arange(length, device=keys.device)
     rollout = torch.arange(rollouts.start, rollouts.stop, device=keys.device)
-    streams = (1 + rollout * length + steps[:-1, None]).flatten()
+    streams = (1 + rollout * length + steps[stride - 1 : -1 : stride, None]).flatten()
     return uniforms(keys, torch.cat([streams.new_zeros(1), streams])[:, None] * length + steps)
 
 
@@ -36,13 +36,14 @@ def grow(
     length: int,
     sampling: Sampling,
     hardware: Hardware,
+    stride: int = 1,
 ) -> Branches:
     """Samples an ending for each context, or takes `endings`, and completes their prefixes.
 
     The log-probabilities mean something only for endings that were sampled here.
     """
     output = OutputLayer(policy, sampling, hardware.tile_rows)
-    noise = branch_uniforms(keys, rollouts, length)
+    noise = branch_uniforms(keys, rollouts, length, stride)
     tokens = torch.full_like(noise, PAD, dtype=torch.long)
     log_probs = torch.zeros_like(noise[:, 0])
     state = policy.generator.encode(contexts)
@@ -50,7 +51,7 @@ def grow(
 
     for depth in range(length):
         state, readout = state.step(previous)
-        forked = forked_by(depth, len(rollouts))
+        forked = forked_by(depth, len(rollouts), stride)
         drawing = nodes[:, :forked]
         # With merging, only branches that still have a node draw; without, all of them do.
         live = (drawing >= 0).flatten().nonzero()[:, 0] if hardware.merge else slice(None)

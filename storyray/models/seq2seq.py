@@ -11,6 +11,7 @@ from storyray.models.generator import NEVER, Readout
 from storyray.models.hardware import LOG2_E, dense
 from storyray.models.randomness import dropout
 from storyray.models.recurrent import lstm_over, lstm_step, lstm_through
+from storyray.models.seating import Seating
 from storyray.models.tokens import END, PAD, is_word, join, places_after, previous_tokens
 
 _MAX_LOG_ODDS = 30.0  # copying is certain, or out of the question, long before float32 runs out
@@ -51,7 +52,6 @@ class Copying:
 class Memory:
     """Encoded contexts, shared by every branch that grows from them."""
 
-    contexts: int
     attention: Attention | None
     copying: Copying | None
 
@@ -66,6 +66,8 @@ class Seq2Seq(nn.Module):
     A position scores higher when the token before it is the one just written, which is what
     carries the decoder through a name of several subwords that it has never seen.
     """
+
+    cached_numbers = 0
 
     def __init__(self, shape: Seq2SeqShape) -> None:
         super().__init__()
@@ -103,7 +105,7 @@ class Seq2Seq(nn.Module):
             self._remember(contexts, states, real[:, None]),
             hidden,
             cell if self.shape.shared else self.bridge(hidden),
-            torch.arange(len(contexts), device=contexts.device),
+            Seating(len(contexts), torch.arange(len(contexts), device=contexts.device)),
         )
 
     def read(self, contexts: Tensor, endings: Tensor, keys: Tensor | None = None) -> Readout:
@@ -165,7 +167,7 @@ class Seq2Seq(nn.Module):
             attention = Attention(scaled.mT, states, offsets)
         if self.shape.copying:
             copying = self._copying(tokens, states, offsets)
-        return Memory(len(tokens), attention, copying)
+        return Memory(attention, copying)
 
     def _copying(self, tokens: Tensor, states: Tensor, offsets: Tensor) -> Copying:
         # Taking each token's own row of the output layer from its key gives the odds of copying
@@ -200,44 +202,19 @@ class Seq2SeqState:
     memory: Memory
     hidden: Tensor  # [N, H]
     cell: Tensor  # [N, H]
-    context: Tensor  # [N], ascending
-    width: int = 1
-    """The most rows that one context has. Rows meet their context in a [B, width] grid."""
-    seats: Tensor | None = None
-    """Each row's place in the flattened grid, [N]; None when the rows fill it."""
+    seating: Seating
 
     def step(self, tokens: Tensor) -> tuple["Seq2SeqState", Readout]:
-        network, memory = self.network, self.memory
+        network, memory, seating = self.network, self.memory, self.seating
         hidden, cell = lstm_step(network.decoder, network.embed(tokens), self.hidden, self.cell)
-        read = self._rows(attend(self._grid(hidden), memory.attention))
-        features = network.features(read)
+        features = network.features(seating.rows(attend(seating.grid(hidden), memory.attention)))
         boosted, boosts = tokens[:, None][:, :0], features[:, :0]
         if memory.copying is not None:
-            grid = network.copy_boosts(self._grid(features), self._grid(tokens), memory.copying)
-            boosted, boosts = memory.copying.tokens.index_select(0, self.context), self._rows(grid)
+            grid = network.copy_boosts(seating.grid(features), seating.grid(tokens), memory.copying)
+            boosted = memory.copying.tokens.index_select(0, seating.context)
+            boosts = seating.rows(grid)
         return replace(self, hidden=hidden, cell=cell), Readout(features, boosted, boosts)
 
     def select(self, rows: Tensor) -> "Seq2SeqState":
-        hidden, cell, context = (
-            part.index_select(0, rows.flatten()) for part in (self.hidden, self.cell, self.context)
-        )
-        if rows.dim() == 2:
-            width, seats = rows.shape[1], None
-        else:
-            rank = torch.arange(len(rows), device=rows.device) - torch.searchsorted(
-                context, context
-            )
-            width = int(rank.max()) + 1
-            seats = context * width + rank
-        return Seq2SeqState(self.network, self.memory, hidden, cell, context, width, seats)
-
-    def _grid(self, rows: Tensor) -> Tensor:
-        contexts = self.memory.contexts
-        if self.seats is not None:
-            empty = rows.new_zeros(contexts * self.width, *rows.shape[1:])
-            rows = empty.index_copy_(0, self.seats, rows)
-        return torch.unflatten(rows, 0, (contexts, self.width))
-
-    def _rows(self, grid: Tensor) -> Tensor:
-        rows = grid.flatten(0, 1)
-        return rows if self.seats is None else rows.index_select(0, self.seats)
+        hidden, cell = (part.index_select(0, rows.flatten()) for part in (self.hidden, self.cell))
+        return replace(self, hidden=hidden, cell=cell, seating=self.seating.select(rows))

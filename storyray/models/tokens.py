@@ -11,6 +11,8 @@ from torch import Tensor
 
 PAD, START, END, UNKNOWN = range(4)
 SPECIAL_TOKENS = ("<pad>", "<start>", "<end>", "<unk>")
+FIRST_WORD = len(SPECIAL_TOKENS)
+"""A pretrained tokenizer's ids are moved up by this much, to make room for those."""
 
 
 def is_word(tokens: Tensor) -> Tensor:

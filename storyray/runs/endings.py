@@ -25,7 +25,7 @@ class EndingRun(Run[EndingSettings, Splits]):
 
     @property
     def tokenizer(self) -> Tokenizer:
-        return Tokenizer(read_text(self.path / "tokenizer.json"))
+        return self.networks.load_tokenizer()
 
     @property
     def networks(self) -> Networks:
@@ -55,11 +55,7 @@ class EndingRun(Run[EndingSettings, Splits]):
         self, stories: Stories, settings: EndingSettings, source: Self | None
     ) -> tuple[Splits, EndingSettings]:
         earlier = self if self.exists else source
-        tokenizer = (
-            Tokenizer.train(stories.training_sentences(), settings.tokenizer)
-            if earlier is None
-            else earlier.tokenizer
-        )
+        tokenizer = _new_tokenizer(stories, settings) if earlier is None else earlier.tokenizer
         splits = stories.encode(tokenizer)
         if settings.data.max_ending_tokens is None:
             fitted = earlier.settings.data.max_ending_tokens if earlier else None
@@ -86,6 +82,14 @@ class EndingRun(Run[EndingSettings, Splits]):
         data = self.path / "data"
         write_tensors(data / "space.safetensors", {"vectors": vectors}, {"words": space.words})
         write_tensors(data / "seen.safetensors", {"hashes": hashes}, {})
+
+
+def _new_tokenizer(stories: Stories, settings: EndingSettings) -> Tokenizer:
+    if settings.generator.pretrained is None:
+        return Tokenizer.train(stories.training_sentences(), settings.tokenizer)
+    from storyray.pretrained.tokenizer import borrow_tokenizer
+
+    return borrow_tokenizer(settings.generator.pretrained)
 
 
 def _count_cuts(splits: Splits, settings: EndingSettings) -> None:

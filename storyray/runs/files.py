@@ -13,7 +13,7 @@ from safetensors.torch import load, save
 from torch import Tensor
 
 from storyray.errors import StoryrayError
-from storyray.storage import Place, Remote
+from storyray.storage import Place, Remote, locate
 
 
 def write_atomically(path: Place, content: bytes | str) -> None:
@@ -60,6 +60,16 @@ def staged(folder: Place) -> Iterator[tuple[Path, Callable[[], None]]]:
         publish()
 
 
+def empty_folder(path: str | Path, why: str = "") -> Path:
+    """For output that must overwrite nothing. It need not exist yet."""
+    folder = locate(path)
+    if isinstance(folder, Remote):
+        raise StoryrayError(f"{folder} is in a bucket. Give a folder on this machine.")
+    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
+        raise StoryrayError(f"{folder} is not empty{why}. Choose another folder.")
+    return folder
+
+
 def write_json(path: Place, value: Any) -> None:
     write_atomically(path, json.dumps(value, indent=2, ensure_ascii=False) + "\n")
 
@@ -93,6 +103,15 @@ def read_tensors(path: Place) -> tuple[dict[str, Tensor], dict[str, Any]]:
         header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
         return tensors, json.loads(header["__metadata__"]["storyray"])
     except (KeyError, OSError, SafetensorError) as error:
+        raise _damaged(path, error) from None
+
+
+@contextmanager
+def stored(path: Place) -> Iterator[tuple[dict[str, Tensor], dict[str, Any]]]:
+    """As `read_tensors`, for building a network. One that does not fit its notes is damaged."""
+    try:
+        yield read_tensors(path)
+    except (KeyError, RuntimeError, TypeError) as error:
         raise _damaged(path, error) from None
 
 

@@ -61,6 +61,13 @@ class Run(ABC, Generic[S, Material]):
         """The format, the versions of code and libraries, and the data's fingerprint."""
         return dict(read_json(self.path / "run.json"))
 
+    def require_whole(self) -> Self:
+        if self.record.get("export"):
+            raise StoryrayError(
+                f"{self.path} is an export, which can only write. Give the run that it came from."
+            )
+        return self
+
     @property
     def settings(self) -> S:
         return cast(S, load_settings(self.path / "settings.yaml"))

@@ -27,7 +27,7 @@ class NarrativeRun(Run[NarrativeSettings, Anthology]):
     @cached_property
     def anthology(self) -> Anthology:
         """The run keeps all its stories, since it tells new ones in their sentences."""
-        lines = read_text(self._stories_file).split("\n")
+        lines = read_text(self.stories_file).split("\n")
         return Anthology([Tale(**json.loads(line)) for line in lines if line])
 
     def model_file(self, phase: str) -> Place:
@@ -40,7 +40,7 @@ class NarrativeRun(Run[NarrativeSettings, Anthology]):
             if settings.skipgram.features == "dependencies" and source is None:
                 load_parser()  # so that a run is not made that could never start
             lines = (json.dumps(asdict(tale)) + "\n" for tale in Anthology.of(stories).tales)
-            write_atomically(self._stories_file, "".join(lines))
+            write_atomically(self.stories_file, "".join(lines))
         events, topics = len(self.anthology.training_events), len(self.anthology.topics)
         log.info(f"{stories.summary} {events} events, on {topics} topic{'s' * (topics > 1)}.")
         return self.anthology, settings
@@ -68,7 +68,7 @@ class NarrativeRun(Run[NarrativeSettings, Anthology]):
         return actor
 
     @property
-    def _stories_file(self) -> Place:
+    def stories_file(self) -> Place:
         return self.path / "data" / "stories.jsonl"
 
     def _finished(self, phase: str) -> Place:

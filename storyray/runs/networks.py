@@ -1,18 +1,28 @@
-"""A run's trained networks. Needs only torch and safetensors, as on a bare GPU host."""
+"""A run's trained networks. The LSTMs need only torch and safetensors, as on a bare GPU host."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from typing import Literal, get_args
+from typing import TYPE_CHECKING, Any, Literal, cast, get_args
 
 import torch
 from torch import Tensor
 
 from storyray.errors import StoryrayError
-from storyray.models.discriminator import Discriminator, DiscriminatorShape
+from storyray.models.discriminator import (
+    Discriminator,
+    DiscriminatorShape,
+    Hierarchy,
+    LstmDiscriminator,
+)
 from storyray.models.policy import Policy
 from storyray.models.seq2seq import Seq2Seq, Seq2SeqShape
 from storyray.models.tokens import pad_to_multiple
-from storyray.runs.files import read_json, read_tensors, write_tensors
+from storyray.models.weights import assign, learned
+from storyray.runs.files import read_json, read_tensors, read_text, stored, write_tensors
 from storyray.storage import Place
+
+if TYPE_CHECKING:
+    from storyray.data.tokenizer import Tokenizer
 
 FORMAT = 1
 
@@ -60,30 +70,71 @@ class Networks:
 
     def save_policy(self, stage: Stage, policy: Policy) -> None:
         generator = policy.generator
-        assert isinstance(generator, Seq2Seq)
-        bits = pad_to_multiple(policy.banned.cpu(), 8).unflatten(1, (-1, 8)) << _BITS
-        write_tensors(
-            self.generator_file(stage),
-            generator.state_dict() | {"banned": bits.sum(2, dtype=torch.uint8)},
-            {"shape": asdict(generator.shape), "banned_columns": policy.banned.shape[1]},
-        )
+        if isinstance(generator, Seq2Seq):
+            bits = pad_to_multiple(policy.banned.cpu(), 8).unflatten(1, (-1, 8)) << _BITS
+            tensors = learned(generator) | {"banned": bits.sum(2, dtype=torch.uint8)}
+            notes = {"shape": asdict(generator.shape), "banned_columns": policy.banned.shape[1]}
+        else:
+            from storyray.pretrained import adapting
+
+            assert isinstance(generator, adapting.Transformer)
+            tensors, notes = learned(generator), adapting.notes_of(generator)
+        write_tensors(self.generator_file(stage), tensors, notes)
 
     def load_policy(self, stage: Stage) -> Policy:
-        tensors, notes = read_tensors(self.generator_file(stage))
-        banned = (tensors.pop("banned")[..., None] >> _BITS & 1).flatten(1)
-        generator = Seq2Seq(Seq2SeqShape(**notes["shape"]))
-        generator.load_state_dict(tensors)
-        return Policy(generator, banned[:, : notes["banned_columns"]].contiguous())
+        with stored(self.generator_file(stage)) as (tensors, notes):
+            if "origin" in notes:
+                from storyray.pretrained import adapting
+
+                return adapting.policy_of(adapting.stored_transformer(notes, tensors, self.run))
+            banned = (tensors.pop("banned")[..., None] >> _BITS & 1).flatten(1)
+            generator = Seq2Seq(Seq2SeqShape(**notes["shape"]))
+            assign(learned(generator), tensors)
+            return Policy(generator, banned[:, : notes["banned_columns"]].contiguous())
+
+    def load_untuned_policy(self) -> Policy:
+        with stored(self.generator_file(self.choose_stage())) as (_, notes):
+            if "origin" not in notes:
+                raise StoryrayError(f"{self.run} has no untuned model: its generator is an LSTM.")
+            from storyray.pretrained import adapting
+
+            return adapting.policy_of(adapting.untuned_transformer(notes))
 
     def save_discriminator(self, stage: Stage, network: Discriminator) -> None:
-        notes = {"shape": asdict(network.shape)}
-        write_tensors(self.discriminator_file(stage), network.state_dict(), notes)
+        """Whole, with any encoder and tokenizer of its own."""
+        reader: Any = getattr(network, "reader", network)
+        lstm = isinstance(reader, LstmDiscriminator)
+        notes = {"shape": asdict(reader.shape)} if lstm else {"encoder": reader.notes}
+        if reader is not network:
+            notes["tokenizer"] = cast(Any, network).tokenizer.serialized
+        write_tensors(self.discriminator_file(stage), dict(reader.named_parameters()), notes)
 
     def load_discriminator(self, stage: Stage) -> Discriminator:
-        tensors, notes = read_tensors(self.discriminator_file(stage))
-        network = Discriminator(DiscriminatorShape(**notes["shape"]))
-        network.load_state_dict(tensors)
-        return network
+        with stored(self.discriminator_file(stage)) as (tensors, notes):
+            network = self._blank_discriminator(notes)
+            assign(dict(getattr(network, "reader", network).named_parameters()), tensors)
+            return network
+
+    def load_tokenizer(self) -> "Tokenizer":
+        from storyray.data.tokenizer import read_tokenizer
+
+        return read_tokenizer(read_text(self.run / "tokenizer.json"))
+
+    def _blank_discriminator(self, notes: Mapping[str, Any]) -> Discriminator:
+        if "tokenizer" not in notes:
+            return LstmDiscriminator(DiscriminatorShape(**notes["shape"]))
+        from storyray.data.tokenizer import read_tokenizer
+        from storyray.rewards.text import TextDiscriminator
+
+        own = read_tokenizer(notes["tokenizer"])
+        reader: Hierarchy
+        if "encoder" in notes:
+            from storyray.pretrained.encoder import EncoderDiscriminator
+
+            reader = EncoderDiscriminator.blank(notes["encoder"], own)
+        else:
+            reader = LstmDiscriminator(DiscriminatorShape(**notes["shape"]))
+        return TextDiscriminator(reader, self.load_tokenizer(), own)
 
     def save_contexts(self, contexts: Tensor) -> None:
         """Keeps tokenised test contexts beside the networks, for hosts that have no tokenizer."""

@@ -4,7 +4,7 @@ import json
 import logging
 import platform
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from importlib import metadata
 from itertools import takewhile
@@ -26,7 +26,13 @@ from storyray.storage import Place
 log = logging.getLogger(__name__)
 
 _LIBRARIES = ("torch", "ray", "tokenizers", "datasets", "numpy", "safetensors")
-FREE_TO_CHANGE = ("resources.", "logging.", "decoding.", "precision")
+
+
+def is_free_to_change(key: str) -> bool:
+    """In a run that is resumed."""
+    return key.startswith(("resources.", "logging.", "decoding.", "precision")) or (
+        key.startswith("rewards.") and key.endswith(".timeout")
+    )
 
 
 @contextmanager
@@ -35,11 +41,11 @@ def claim(
 ) -> Iterator[Material]:
     """Checks all that can be checked, then holds the folder while the caller trains in it."""
     if run.exists:
-        _require_resumable(run.open(run.path), settings)
+        _require_resumable(run.open(run.path).require_whole(), settings)
     elif not is_vacant(run.path):
         raise StoryrayError(f"{run.path} is not a run and is not empty. Choose another --out.")
     elif source is not None:
-        _require_reusable(source, settings)
+        _require_reusable(source.require_whole(), settings)
     earlier = run if run.exists else source
 
     with ExitStack() as stack:
@@ -76,11 +82,16 @@ def shared_phases(stored: Settings, wanted: Settings) -> list[str]:
 def differences(stored: Settings, wanted: Settings) -> dict[str, str]:
     before, now = flatten(stored), flatten(wanted)
     if now.get("data.max_ending_tokens") is None:  # it will be fitted to the same stories again
-        now.pop("data.max_ending_tokens", None)
+        before.pop("data.max_ending_tokens", None)
+    return differing(before, now)
+
+
+def differing(before: Mapping[str, Any], now: Mapping[str, Any]) -> dict[str, str]:
+    """A line for each key. A reward that only one side has is null on the other."""
     return {
-        key: f"  {key}={json.dumps(before[key])} there, {json.dumps(value)} here"
-        for key, value in now.items()
-        if before[key] != value
+        key: f"  {key}={json.dumps(before.get(key))} there, {json.dumps(now.get(key))} here"
+        for key in {**before, **now}
+        if before.get(key) != now.get(key)
     }
 
 
@@ -90,7 +101,7 @@ def _require_resumable(run: Run[S, Material], settings: S) -> None:
     done = max(reached.step if reached else 0, run.results.get(last, {}).get("steps", 0))
     if getattr(settings, last).steps >= done:
         changed.pop(f"{last}.steps", None)
-    if lines := [line for key, line in changed.items() if not key.startswith(FREE_TO_CHANGE)]:
+    if lines := [line for key, line in changed.items() if not is_free_to_change(key)]:
         raise StoryrayError(
             "\n".join([f"{run.path} holds a run with other settings:", *lines])
             + "\nUse its settings to resume it, or another --out (with --from to reuse its models)."

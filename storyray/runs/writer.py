@@ -9,20 +9,25 @@ import torch
 from torch import Tensor
 
 from storyray.data.corpus import Corpus, encode_contexts
+from storyray.data.sentences import split_text
 from storyray.models.beam import beam_search
 from storyray.models.discriminator import HUMAN, human_probability
 from storyray.models.hardware import Hardware
 from storyray.models.inference import Sampler, Scorer
 from storyray.models.policy import Sampling
 from storyray.models.randomness import derive_seed
-from storyray.models.tokens import END, PAD, UNKNOWN, split_sentences
+from storyray.models.tokens import END, PAD, UNKNOWN, is_word, split_sentences
 from storyray.runs.endings import EndingRun
 
 log = logging.getLogger(__name__)
 
 Sentences = Sequence[str]
 
+UNTUNED = "untuned"
+"""A pretrained generator as it came. It is no stage of a run, but can be asked for as one."""
+
 ROWS_AT_ONCE = 256
+_TRANSFORMER_ROWS = 96  # each holds its context in every layer
 _SCORED_AT_ONCE = 64
 
 
@@ -52,13 +57,16 @@ class Writer:
 
     def __init__(self, run: EndingRun, stage: str | None) -> None:
         networks, self._hardware = run.networks, Hardware.detect(precision="float32")
-        chosen, device = networks.choose_stage(stage), self._hardware.device
+        self._untuned, device = stage == UNTUNED, self._hardware.device
+        chosen = networks.choose_stage(None if self._untuned else stage)
         self._settings, self._tokenizer = run.settings, run.tokenizer
         self._length = self._settings.data.ending_length
-        self._policy = networks.load_policy(chosen).to(device)
+        policy = networks.load_untuned_policy() if self._untuned else networks.load_policy(chosen)
+        self._policy = policy.to(device).requires_grad_(False)
+        self._rows = _TRANSFORMER_ROWS if policy.generator.cached_numbers else ROWS_AT_ONCE
         self._legible = self._policy.without(UNKNOWN)  # training needs <unk>; readers do not
         self._sampler = Sampler(self._legible, self._hardware)
-        judged = networks.discriminator_file(chosen).exists()
+        judged = not self._untuned and networks.discriminator_file(chosen).exists()
         self._discriminator = networks.load_discriminator(chosen).to(device) if judged else None
 
     @property
@@ -72,21 +80,21 @@ class Writer:
         beams: int | None = None,
         sampling: Sampling | None = None,
         seed: int = 0,
+        scored: bool = True,
     ) -> Iterator[Completion]:
         beams = max(beams or self._settings.decoding.beams, count)
         limit, cut, stories = self._settings.data.max_context_tokens, 0, iter(contexts)
-        while batch := list(islice(stories, max(1, ROWS_AT_ONCE // beams))):
+        while batch := list(islice(stories, max(1, self._rows // beams))):
             tokens = self._encode(batch)
             cut += int(((tokens != PAD).sum(1) > limit).sum())
             if sampling is None:
                 endings = self._search(tokens, beams)[:, :count]
             else:
                 endings = self._sample(tokens, _keys(batch, count, seed), sampling)
-            for story, rows, scores in zip(
-                batch, endings.tolist(), self._score(tokens, endings), strict=True
-            ):
+            every = self._score(tokens, endings, scored)
+            for story, rows, scores in zip(batch, endings.tolist(), every, strict=True):
                 written = [
-                    Ending(self._tokenizer.decode(row), score)
+                    Ending(self._text(row), score)
                     for row, score in zip(rows, scores, strict=True)
                     if any(row)
                 ]
@@ -96,13 +104,17 @@ class Writer:
 
     def write(self, contexts: Iterable[Sentences], sampling: Sampling | None = None) -> list[str]:
         """The ending that `generate` gives each context."""
-        return [done.endings[0].text for done in self.complete(contexts, sampling=sampling)]
+        completions = self.complete(contexts, sampling=sampling, scored=False)
+        return [done.endings[0].text for done in completions]
 
     @torch.no_grad()
     def log_probs(self, stories: Iterable[Sentences]) -> list[Tensor]:
-        """Of each token of each story's last sentence, given the sentences before it."""
+        """Of each token of each story's last sentence, given the sentences before it.
+
+        An untuned model was never taught to stop after a sentence, and is not charged for END.
+        """
         return [
-            row[ending != PAD].cpu()
+            row[is_word(ending) if self._untuned else ending != PAD].cpu()
             for contexts, endings in self._batches(stories)
             for row, ending in zip(self._policy(contexts, endings), endings, strict=True)
         ]
@@ -136,6 +148,10 @@ class Writer:
             for ids, row in zip(grown.endings.tolist(), rewards.tolist(), strict=True)
         ]
 
+    def _text(self, tokens: Sequence[int]) -> str:
+        text = self._tokenizer.decode(tokens)
+        return next(iter(split_text(text)), "") if self._untuned else text
+
     def _encode(self, contexts: Sequence[Sentences]) -> Tensor:
         limit = self._settings.data.max_context_tokens
         return encode_contexts(contexts, self._tokenizer, limit).to(self._hardware.device)
@@ -158,8 +174,8 @@ class Writer:
         return endings.long().view(len(contexts), -1, self._length)
 
     @torch.no_grad()
-    def _score(self, contexts: Tensor, endings: Tensor) -> list[list[float | None]]:
-        if self._discriminator is None:
+    def _score(self, contexts: Tensor, endings: Tensor, wanted: bool) -> list[list[float | None]]:
+        if self._discriminator is None or not wanted:
             return [[None] * endings.shape[1]] * len(endings)
         return list(
             human_probability(self._discriminator(split_sentences(contexts), endings)).tolist()

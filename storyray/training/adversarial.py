@@ -1,6 +1,5 @@
 """Phase 3: d discriminator steps and g generator steps in turn (Li et al. 2018, section 2.3)."""
 
-import copy
 from collections.abc import Iterator, Mapping
 
 import torch
@@ -11,15 +10,17 @@ from storyray.models import losses
 from storyray.models.discriminator import Discriminator
 from storyray.models.policy import Policy
 from storyray.models.tokens import PAD
+from storyray.models.weights import assign, learned, snapshot_of
 from storyray.runs.networks import Networks
-from storyray.training.batches import Batch, random_batch
+from storyray.training.batches import Batch, in_groups, random_batch
 from storyray.training.course import Stateful
 from storyray.training.crew import Crew, Experience
-from storyray.training.discrimination import Judge
+from storyray.training.discrimination import Judge, write_held_out
 from storyray.training.feed import Feed, Job, Published
 from storyray.training.learner import Learner
 from storyray.training.likelihood import measure_perplexity
 from storyray.training.phase import Workbench
+from storyray.training.steering import measure_rewards
 
 
 class Adversarial:
@@ -60,8 +61,10 @@ class Adversarial:
             generator.version += 1
 
     def measure(self, held_out: HeldOut) -> dict[str, float]:
-        perplexity = measure_perplexity(self._bench, self.policy, held_out)
-        return perplexity | self._judge.measure(held_out, self._feed)
+        bench = self._bench
+        written = write_held_out(bench, held_out, self._feed, bool(bench.settings.own_rewards))
+        figures = self._judge.measure(written) | measure_rewards(bench, written)
+        return measure_perplexity(bench, self.policy, held_out) | figures
 
     def save(self, networks: Networks) -> None:
         networks.save_discriminator("adversarial", self._judge.network)
@@ -69,31 +72,31 @@ class Adversarial:
 
     def snapshot(self) -> dict[str, Tensor]:
         """A copy of both networks as they are now."""
-        weights = self._networks.state_dict()
-        return {name: value.to("cpu", copy=True) for name, value in weights.items()}
+        weights = learned(self._networks)
+        return {name: value.detach().to("cpu", copy=True) for name, value in weights.items()}
 
     def restore(self, snapshot: Mapping[str, Tensor]) -> None:
-        self._networks.load_state_dict(snapshot)
+        assign(learned(self._networks), snapshot)
         self._generator.version += 1  # or the crew would keep the weights that it has
         self._discriminator.version += 1
 
     def _jobs(self, start: int) -> Iterator[Job]:
         """What `step` takes, in its order."""
-        bench, settings = self._bench, self._settings
+        settings = self._settings
         for index in range(start, self.steps):
             first = index * settings.g_steps
             for turn in range(settings.d_steps):
                 yield self._judge.job(first, "judge", index, turn)
             for due in range(first, first + settings.g_steps):
-                batch = random_batch(
-                    bench.splits.train,
-                    settings.batch_size,
-                    bench.team,
-                    bench.settings,
-                    "policy",
-                    due,
-                )
-                yield Job(batch, due, settings.rollouts)
+                yield policy_job(self._bench, due)
+
+
+def policy_job(bench: Workbench, due: int) -> Job:
+    """For the generator's update number `due`. A group stays with one trainer."""
+    settings, group = bench.settings.adversarial, bench.settings.adversarial.endings_each
+    stories = settings.batch_size // group
+    batch = random_batch(bench.splits.train, stories, bench.team, bench.settings, "policy", due)
+    return Job(in_groups(batch, group), due, scored=True, rollouts=settings.completions)
 
 
 class Reinforcer:
@@ -103,8 +106,9 @@ class Reinforcer:
         self._bench = bench
         self._settings = settings = bench.settings.adversarial
         length, device = bench.settings.data.ending_length, bench.team.device
-        self.baseline = losses.Baseline(length, settings.baseline == "prefix").to(device)
-        self._anchor = copy.deepcopy(policy).to(device) if settings.kl else None
+        from_prefix = settings.baseline == "prefix"
+        self.baseline = losses.Baseline(length, from_prefix, settings.fork_every).to(device)
+        self._anchor = snapshot_of(policy.to(device)) if settings.kl else None
         self.learner = Learner(policy, bench.team)
 
     def update(self, batch: Batch, experience: Experience) -> None:
@@ -131,7 +135,7 @@ class Reinforcer:
         real = endings != PAD
         log_probs = self.learner.forward(contexts, endings, settings.temperature)
         weights = losses.importance_weights(log_probs, drawn, settings.max_importance)
-        advantages = (rewards - self.baseline(rewards)) * real
+        advantages = (rewards - self._expected(rewards)) * real
         if settings.shuffle_rewards:
             advantages = losses.shuffled(advantages, real, batch.keys.to(team.device))
         self.baseline.update(*team.sum(torch.stack([rewards.sum(0), real.sum(0)])))
@@ -144,14 +148,19 @@ class Reinforcer:
             loss = loss + settings.kl * losses.kl_anchor_loss(log_probs, anchored, weights)
             meter.add("kl", (log_probs - anchored).sum(), len(endings))
         if settings.teacher_forcing:
-            human, keys = batch.endings.to(team.device), batch.keys.to(team.device)
-            taught = losses.likelihood_loss(self.learner.forward(contexts, human, keys=keys))
-            loss = loss + settings.teacher_forcing * taught
+            group = settings.endings_each  # its copies of a story would all teach the same
+            human, keys = (part[::group].to(team.device) for part in (batch.endings, batch.keys))
+            taught = losses.likelihood_loss(
+                self.learner.forward(contexts[::group], human, keys=keys)
+            )
+            loss = loss + settings.teacher_forcing * group * taught
             meter.add("teacher_forcing_loss", taught, (human != PAD).sum())
 
         tokens, final = real.sum(), rewards.gather(1, real.sum(1, keepdim=True) - 1)
         meter.add("reinforce_loss", reinforce, len(endings))
         meter.add("reward", final.sum(), len(endings))
+        for name, scores in experience.scores.items():
+            meter.add(f"reward/{name}", scores.sum(), len(scores))
         meter.add("reward_spread", final.std(correction=0))
         meter.add("advantage_size", advantages.abs().sum(), tokens)
         meter.add("entropy", -drawn.sum(), tokens)
@@ -159,3 +168,9 @@ class Reinforcer:
         meter.add("log_prob_gap", (log_probs - drawn).abs().sum(), tokens)
         meter.add("clipped_share", ((weights >= settings.max_importance) & real).sum(), tokens)
         return loss
+
+    def _expected(self, rewards: Tensor) -> Tensor:
+        if self._settings.credit == "group":
+            return losses.leave_one_out(rewards, self._settings.group)
+        expected: Tensor = self.baseline(rewards)
+        return expected

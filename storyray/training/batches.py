@@ -39,6 +39,13 @@ def story_batch(corpus: Corpus, stories: Indices, keys: Tensor, settings: Ending
     )
 
 
+def in_groups(batch: Batch, size: int) -> Batch:
+    """Each story `size` times in a row, with a random stream for each copy."""
+    stories = (batch.contexts, batch.endings, batch.others)
+    keys = batch.keys[:, None] ^ example_keys(size, "group") * (torch.arange(size) > 0)
+    return Batch(*(part.repeat_interleave(size, dim=0) for part in stories), keys.flatten())
+
+
 def random_batch(
     corpus: Corpus, size: int, team: Team, settings: EndingSettings, *name: int | str
 ) -> Batch:

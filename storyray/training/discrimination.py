@@ -1,22 +1,21 @@
 """Phase 2: the discriminator learns to tell human endings from generated ones."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from storyray.config.endings import EndingSettings
 from storyray.data.preparation import HeldOut
-from storyray.models.discriminator import Discriminator, DiscriminatorShape, human_probability
+from storyray.models.discriminator import Discriminator, human_probability
 from storyray.models.losses import discriminator_loss
 from storyray.models.policy import Policy
-from storyray.models.randomness import example_keys, seeded
+from storyray.models.randomness import example_keys
 from storyray.models.tokens import split_sentences
 from storyray.runs.networks import Networks
 from storyray.training.batches import Batch, random_batch, story_batch
-from storyray.training.crew import Crew
+from storyray.training.crew import Crew, Experience
 from storyray.training.feed import Feed, Job, Published
 from storyray.training.learner import Learner, pretraining_rate
 from storyray.training.meter import Meter
@@ -25,19 +24,21 @@ from storyray.training.phase import Workbench
 _MEASURED_AT_ONCE = 256
 
 
-def new_discriminator(settings: EndingSettings, policy: Policy) -> Discriminator:
-    chosen, learned = settings.discriminator, policy.generator.output_layer[0].detach()
-    embedding = chosen.embedding or learned.shape[1]
-    with seeded(settings.seed, "discriminator"):
-        network = Discriminator(
-            DiscriminatorShape(
-                len(learned), embedding, chosen.hidden, chosen.echoes, chosen.dropout
-            )
-        )
-    if chosen.embedding is None:
-        centred = learned - learned.mean(0)
-        network.embedding.weight.data.copy_(centred / (centred.std() * embedding**0.5))
-    return network
+Written = Sequence[tuple[Batch, Experience]]
+
+
+def write_held_out(
+    bench: Workbench, held_out: HeldOut, feed: Feed, scored: bool = False
+) -> Written:
+    """An ending for this trainer's share of the stories, from the same random numbers each time."""
+    corpus, written = held_out.corpus, []
+    stories = bench.team.share(np.arange(len(corpus)))
+    keys = bench.team.share(example_keys(len(corpus), "held out"))
+    for start in range(0, len(stories), _MEASURED_AT_ONCE):
+        part = slice(start, start + _MEASURED_AT_ONCE)
+        batch = story_batch(corpus, stories[part], keys[part], bench.settings)
+        written.append((batch, feed.order(Job(batch, scored=scored))()))
+    return written
 
 
 class Judge:
@@ -45,8 +46,9 @@ class Judge:
 
     def __init__(self, bench: Workbench, network: Discriminator) -> None:
         self._bench, self.network = bench, network
-        self.learner = Learner(network, bench.team)
-        mismatched = bench.settings.discriminator.mismatched
+        chosen = bench.settings.discriminator
+        self.learner = Learner(network, bench.team, encoder_rate=chosen.encoder_rate)
+        mismatched = chosen.mismatched
         shares = [0.5, 0.5 * (1 - mismatched), 0.5 * mismatched]
         self._shares = torch.tensor(shares[: 3 if mismatched else 2], device=bench.team.device)
 
@@ -69,19 +71,14 @@ class Judge:
         bench.meter.add("discriminator_accuracy", _hits(logits, negative=1), len(logits))
 
     @torch.no_grad()
-    def measure(self, held_out: HeldOut, feed: Feed) -> dict[str, float]:
+    def measure(self, written: Written) -> dict[str, float]:
         """Accuracy on human endings against as many generated ones, and against mismatched ones."""
-        bench, corpus = self._bench, held_out.corpus
-        stories = bench.team.share(np.arange(len(corpus)))
-        keys = bench.team.share(example_keys(len(corpus), "held out"))
-        meter = Meter(bench.team)
+        meter = Meter(self._bench.team)
         names = {"discriminator_accuracy": 1, "mismatch_accuracy": 2}
         for name in names:
             meter.add(name, 0, 0)  # a trainer whose share is empty still takes part in the sum
-        for start in range(0, len(stories), _MEASURED_AT_ONCE):
-            part = slice(start, start + _MEASURED_AT_ONCE)
-            batch = story_batch(corpus, stories[part], keys[part], bench.settings)
-            logits = self.network(*self._inputs(batch, feed.order(Job(batch))().endings))
+        for batch, generated in written:
+            logits = self.network(*self._inputs(batch, generated.endings))
             for name, negative in names.items():
                 meter.add(name, _hits(logits, negative), len(logits))
         return meter.read()
@@ -104,7 +101,8 @@ class Discrimination:
     def __init__(
         self, bench: Workbench, policy: Policy, network: Discriminator, crew: Crew, start: int
     ) -> None:
-        self._settings, self.policy = bench.settings, policy.to(bench.team.device)
+        self._bench, self._settings = bench, bench.settings
+        self.policy = policy.to(bench.team.device)
         self._judge = Judge(bench, network)
         self.steps = bench.settings.discriminator.steps
         self.state = {"discriminator": self._judge.learner}
@@ -118,7 +116,7 @@ class Discrimination:
         self._judge.update(batch, generated.endings, rate)
 
     def measure(self, held_out: HeldOut) -> dict[str, float]:
-        return self._judge.measure(held_out, self._feed)
+        return self._judge.measure(write_held_out(self._bench, held_out, self._feed))
 
     def save(self, networks: Networks) -> None:
         networks.save_discriminator("mle", self._judge.network)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from torch import nn
 
 from storyray.config.endings import EndingSettings
-from storyray.models.inference import flatten_weights
+from storyray.models.weights import flatten_weights
 from storyray.training.batches import Batch
 from storyray.training.crew import Crew, Experience, Order, Weights
 from storyray.training.meter import Meter
@@ -18,6 +18,7 @@ class Job:
     batch: Batch
     due: int = 0
     """The generator's version when the trainer will learn from it."""
+    scored: bool = False
     rollouts: int = 0
 
 
@@ -81,6 +82,7 @@ class Feed:
                 self._settings.adversarial.temperature,
                 self._generator.weights(),
                 job.rollouts,
-                self._discriminator.weights() if job.rollouts and self._discriminator else None,
+                self._discriminator.weights() if job.scored and self._discriminator else None,
+                self._settings.adversarial.fork_every,
             )
         )

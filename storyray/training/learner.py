@@ -6,9 +6,11 @@ import torch
 from torch import Tensor, nn
 
 from storyray.errors import StoryrayError
+from storyray.models.weights import assign, learned
 from storyray.training.team import Team
 
 _MAX_GRADIENT_NORM = 1.0
+_ENCODER = "reader.encoder."
 
 
 def pretraining_rate(peak: float, step: int, steps: int) -> float:
@@ -17,15 +19,22 @@ def pretraining_rate(peak: float, step: int, steps: int) -> float:
 
 
 class Learner:
-    def __init__(self, network: nn.Module, team: Team, weight_decay: float = 0.0) -> None:
+    def __init__(
+        self, network: nn.Module, team: Team, weight_decay: float = 0.0, encoder_rate: float = 1.0
+    ) -> None:
+        """A discriminator's pretrained encoder learns at `encoder_rate` times the rest's rate."""
         self.network = network.to(team.device)
         self.forward = team.replicate(self.network)
         self._team = team
-        parameters = list(network.parameters())
+        named = learned(network).items()
+        parameters = [p for name, p in named if not name.startswith(_ENCODER)]
+        encoder = [p for name, p in named if name.startswith(_ENCODER)]
+        self._rates = (1.0, 1.0, encoder_rate)
         self._optimizer = torch.optim.AdamW(
             [
                 {"params": [p for p in parameters if p.dim() > 1], "weight_decay": weight_decay},
-                {"params": [p for p in parameters if p.dim() == 1], "weight_decay": 0.0},
+                {"params": [p for p in parameters if p.dim() <= 1], "weight_decay": 0.0},
+                {"params": encoder, "weight_decay": 0.0},
             ],
             betas=(0.9, 0.98),
             fused=True,
@@ -41,17 +50,17 @@ class Learner:
                 "Training diverged: a gradient is not finite. It was not applied, and the saved "
                 "weights are sound. Try a lower learning rate, with another --out."
             )
-        for group in self._optimizer.param_groups:
-            group["lr"] = learning_rate
+        for group, share in zip(self._optimizer.param_groups, self._rates, strict=True):
+            group["lr"] = share * learning_rate
         self._optimizer.step()
         return float(norm)
 
     def state_dict(self) -> dict[str, Tensor]:
-        weights, moments = self.network.state_dict(), moments_of(self._optimizer)
+        weights, moments = learned(self.network), moments_of(self._optimizer)
         return under("network", weights) | under("optimizer", moments)
 
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
-        self.network.load_state_dict(within("network", state))
+        assign(learned(self.network), within("network", state))
         load_moments(self._optimizer, within("optimizer", state))
 
 

@@ -4,13 +4,9 @@ import math
 
 import torch
 
-from storyray.config.endings import EndingSettings
 from storyray.data.preparation import HeldOut
-from storyray.data.tokenizer import Tokenizer
 from storyray.models.losses import likelihood_loss
 from storyray.models.policy import Policy
-from storyray.models.randomness import seeded
-from storyray.models.seq2seq import Seq2Seq, Seq2SeqShape
 from storyray.models.tokens import START
 from storyray.runs.networks import Networks
 from storyray.training.batches import Epochs
@@ -18,12 +14,6 @@ from storyray.training.learner import Learner, pretraining_rate
 from storyray.training.phase import Workbench
 
 _MEASURED_AT_ONCE = 64
-
-
-def new_policy(settings: EndingSettings, tokenizer: Tokenizer) -> Policy:
-    shape = Seq2SeqShape(len(tokenizer), **settings.generator.model_dump())
-    with seeded(settings.seed, "generator"):
-        return Policy(Seq2Seq(shape), tokenizer.banned)
 
 
 class Likelihood:

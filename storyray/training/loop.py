@@ -5,15 +5,15 @@ from collections.abc import Callable, Mapping
 from storyray.config.endings import ResourceSettings
 from storyray.data.preparation import Splits
 from storyray.models.beam import beam_search
-from storyray.models.discriminator import Discriminator
 from storyray.models.hardware import Hardware
 from storyray.models.policy import Policy
 from storyray.runs.endings import EndingRun
 from storyray.training.adversarial import Adversarial
 from storyray.training.course import Course, Lesson
-from storyray.training.crew import Crew
-from storyray.training.discrimination import Discrimination, new_discriminator
-from storyray.training.likelihood import Likelihood, new_policy
+from storyray.training.crew import Crew, Judging
+from storyray.training.discrimination import Discrimination
+from storyray.training.likelihood import Likelihood
+from storyray.training.making import new_discriminator, new_policy
 from storyray.training.meter import Meter
 from storyray.training.phase import Phase, Workbench
 from storyray.training.progress import Progress
@@ -29,7 +29,7 @@ class Trainer:
         run: EndingRun,
         splits: Splits,
         team: Team,
-        hire: Callable[[Policy, Discriminator], Crew],
+        hire: Callable[[Policy, Judging], Crew],
         report: Callable[[Progress], None],
     ) -> None:
         """`hire` is called once, when a crew is first needed, with networks of the right shapes."""
@@ -58,10 +58,11 @@ class Trainer:
             return Likelihood(bench, new_policy(bench.settings, self._tokenizer))
         policy = networks.load_policy("mle")
         if name == "discriminator":
-            network = new_discriminator(bench.settings, policy)
+            network = new_discriminator(bench.settings, policy, self._tokenizer, bench.splits.train)
         else:
             network = networks.load_discriminator("mle")
-        self._crew = self._crew or self._hire(policy, network)
+        judging = Judging(network, bench.settings.rewards, self._tokenizer)
+        self._crew = self._crew or self._hire(policy, judging)
         kind = Discrimination if name == "discriminator" else Adversarial
         return kind(bench, policy, network, self._crew, start)
 

@@ -18,6 +18,7 @@ from storyray.training.adversarial import Adversarial
 from storyray.training.course import Stateful
 from storyray.training.learner import within
 from storyray.training.phase import Phase, Workbench
+from storyray.training.steering import OWN_REWARD
 
 log = logging.getLogger(__name__)
 
@@ -52,6 +53,8 @@ class Keeper(Watch):
     Models are ranked by how close their endings come to people's on the validation stories. The
     reward could not say: it depends on a discriminator that moves, and a collapse raises it. A
     later model wins a tie, and anything within its interval is one, or noise would do the choosing.
+
+    With rewards of the user's own, those rank them: a steered ending is meant to leave people's.
     """
 
     _phase: Adversarial
@@ -69,6 +72,9 @@ class Keeper(Watch):
     def begin(self) -> dict[str, float]:
         figures = self._measure()
         self._hold({f"first.{name}": figures[name] for name in ("perplexity", "distinct_2")})
+        if rewards := self._bench.settings.own_rewards:
+            tested = self._phase.measure(self._bench.splits.test)
+            self._hold({f"test.reward/{n}_before": tested[f"reward/{n}"] for n in rewards})
         self._keep(0, -math.inf)  # to fall back on, if no check is passed
         return figures
 
@@ -91,7 +97,8 @@ class Keeper(Watch):
                 log.warning("No check was passed, so the adversarial model is the MLE model.")
             elif kept < steps:
                 log.info(f"Keeping the model of step {kept}, the best on the validation stories.")
-        return super().conclude() | {"kept_step": kept}
+        before = {name: float(value) for name, value in within("test", self._held).items()}
+        return super().conclude() | before | {"kept_step": kept}
 
     def state_dict(self) -> Mapping[str, Tensor]:
         return self._held
@@ -115,9 +122,10 @@ class Keeper(Watch):
 
     def _consider(self, done: int, figures: Mapping[str, float]) -> None:
         sound = not (figures["collapsed"] or figures["drifted"])
-        best = float(self._held["closeness"])
-        if sound and figures["closeness_high"] >= best:
-            self._keep(done, max(best, figures["closeness"]))
+        best = float(self._held["closeness"])  # the name that checkpoints hold either measure by
+        measure = OWN_REWARD if OWN_REWARD in figures else "closeness"
+        if sound and figures[f"{measure}_high"] >= best:
+            self._keep(done, max(best, figures[measure]))
 
     def _keep(self, step: int, score: float) -> None:
         self._hold({"step": step, "closeness": score})

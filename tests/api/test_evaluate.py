@@ -10,8 +10,8 @@ from storyray.data.sample import sample_stories
 from storyray.evaluation.text import distinct
 from storyray.runs.endings import EndingRun
 from tests.command import storyray
-from tests.evaluation.pretrained import save_model
 from tests.local import TRAINED, train_locally
+from tests.transformer import save_model
 
 STORIES = [story.sentences for story in sample_stories(80, seed=5)]
 READING = {"generation", "likelihood", "ratio", "evidence", "combined"}

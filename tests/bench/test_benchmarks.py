@@ -5,12 +5,13 @@ import shutil
 import subprocess
 import sys
 
+import pytest
 import torch
 from torch.testing import assert_close
 
-from storyray import bench_mle
+from storyray import bench_credit, bench_mle, bench_rollouts
 from storyray.bench.baseline import baseline_rewards
-from storyray.bench.rollouts import _distinct_prefixes
+from storyray.models.branches import distinct_prefixes
 from storyray.config.loading import load_settings, replace, to_yaml
 from storyray.models.randomness import example_keys
 from storyray.models.tokens import END, PAD
@@ -39,7 +40,7 @@ def test_the_baseline_estimates_the_same_rewards(device):
 
 def test_unavoidable_work_counts_each_prefix_once():
     tokens = torch.tensor([[[A, B, END], [A, END, PAD], [A, A, B], [A, B, A], [A, B, END]]])
-    assert _distinct_prefixes(tokens) == len(["", "A", "AB", "AA"])
+    assert distinct_prefixes(tokens) == len(["", "A", "AB", "AA"])
 
 
 def test_the_rollout_benchmark_needs_only_torch_and_safetensors(trained):
@@ -63,3 +64,25 @@ def test_the_likelihood_benchmark_reports_both_sides(trained, tmp_path):
 
     rates = figures["stories_per_second"]
     assert abs(figures["speedup"] - rates["ours"] / rates["plain"]) < 1e-6
+
+
+def test_both_sides_of_the_forking_benchmark_complete_the_same_prefixes(borrowed):
+    figures = bench_rollouts(borrowed("llama with lora")[0].path, repeats=1)
+
+    words, seconds = figures["completed_words"], figures["seconds_baseline"]["median"]
+    assert words["ours"] == pytest.approx(words["baseline"], rel=0.05)
+    assert figures["speedup"] == seconds / figures["seconds_ours"]["median"]
+    assert {"speedup_float32", "matmul_share", "dtype"} <= figures.keys()
+    assert figures["peak_megabytes"].keys() == {"ours", "baseline"}
+
+
+def test_the_credit_benchmark_finds_less_variance_with_more_rollouts(trained):
+    def variance(rollouts):
+        overrides = [f"adversarial.rollouts={rollouts}"]
+        return bench_credit(trained.path, overrides, seconds=0.1, seeds=1, batches=6)
+
+    few, many = variance(1), variance(16)
+
+    assert many["token"]["variance"] < few["token"]["variance"] / 2
+    assert many["group"]["variance"] == few["group"]["variance"]
+    assert all(few[credit]["steps"] >= 1 for credit in ("token", "stride", "group"))

@@ -63,7 +63,7 @@ def test_a_pair_is_banned_exactly_when_the_tokenizer_would_spell_it_otherwise():
     rng = random.Random(0)  # few letters, so that merges overlap in every way
     words = ["".join(rng.choices("aab", k=rng.randint(1, 9))) for _ in range(3000)]
     tokenizer = learn("subwords", [words], size=400)
-    banned, backend = tokenizer.banned, tokenizer._backend
+    banned, backend = tokenizer.banned, tokenizer.backend
     pieces = {n: text for text, n in backend.get_vocab().items() if set(text) <= set("Ġab")}
     inner = [n for n, text in pieces.items() if "Ġ" not in text]
 

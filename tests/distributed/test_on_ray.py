@@ -15,10 +15,10 @@ from storyray.distributed.actors import Actors, RayCrew
 from storyray.distributed.launch import launch
 from storyray.distributed.placement import Plan, Share
 from storyray.distributed.session import connect
-from storyray.models.inference import flatten_weights
 from storyray.models.randomness import example_keys
+from storyray.models.weights import flatten_weights
 from storyray.runs.endings import EndingRun
-from storyray.training.crew import LocalCrew, Order
+from storyray.training.crew import Judging, LocalCrew, Order
 from tests import toy
 from tests.command import storyray
 from tests.local import ON_CPU, TINY, column, train_locally, weights
@@ -41,9 +41,10 @@ def kill_child(title):
     os.kill(victim.pid, signal.SIGKILL)
 
 
-def test_a_restarted_actor_answers_with_the_weights_that_were_ordered():
+def test_a_restarted_actor_answers_with_the_weights_that_were_ordered(tiny):
     share = Share(count=1, cpus=0.1, gpus=0, threads=1)
-    blank = toy.make_policy(), toy.make_discriminator()
+    judging = Judging(toy.make_discriminator(), tiny.settings.rewards, tiny.tokenizer)
+    blank = toy.make_policy(), judging
     actors = Actors.start(*blank, Plan(share, share, share, 1), "float32", wait=120)
 
     def rewards(crew):
@@ -96,6 +97,34 @@ def test_reward_rises_with_overlap_and_several_actors_and_little_reaches_the_dri
     assert column(run, "adversarial", "lag") == [0] + [1] * 39
     # One step's endings alone are 6 kB, its branches 144 kB and its weights 50 kB.
     assert 0 < max(received) < 4000
+
+
+@pytest.mark.slow
+@pytest.mark.ci
+def test_adapters_and_own_rewards_train_on_actors_as_in_one_process(borrowed, hub, tmp_path):
+    source, overrides = borrowed("llama with lora")
+    rewards = ["rewards.short.function=tests.rewards.functions:brevity"]
+    rewards += [f"rewards.mood={{classifier: {hub / 'distilbert'}, label: LABEL_1}}"]
+    overrides = [*overrides, *ON_CPU, *rewards, "adversarial={credit: group, batch_size: 8}"]
+
+    run = api.train("smoke", "sample", tmp_path / "a", overrides, reuse=source.path)
+
+    local = train_locally(tmp_path / "b", *overrides, source=source)
+    torch.testing.assert_close(weights(run), weights(local), atol=1e-4, rtol=0)
+    for name in ("reward/short", "reward/mood", "reward/discriminator"):
+        assert column(run, "adversarial", name) == pytest.approx(
+            column(local, "adversarial", name), abs=1e-4
+        )
+
+
+@pytest.mark.slow
+def test_a_reward_that_fails_in_a_scorer_is_named_with_no_traceback(tiny, tmp_path):
+    picky = "rewards.picky.function=tests.rewards.functions:only_a_few"
+
+    with pytest.raises(
+        api.StoryrayError, match=r"^The reward 'picky' .* raised ValueError: too many"
+    ):
+        api.train("smoke", "sample", tmp_path, [*TINY, *ON_CPU, picky], reuse=tiny.path)
 
 
 @pytest.mark.slow

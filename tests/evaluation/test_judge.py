@@ -6,8 +6,8 @@ from torch.testing import assert_close
 
 from storyray.errors import StoryrayError
 from storyray.evaluation.judge import LanguageJudge
-from storyray.evaluation.pretrained import EncoderSpace
-from tests.evaluation.pretrained import save_model
+from storyray.pretrained.frozen import EncoderSpace
+from tests.transformer import save_model
 
 CONTEXT = ["Mia had lost her cat.", "She searched."]
 
@@ -44,12 +44,14 @@ def test_a_missing_model_and_a_missing_extra_say_so(tmp_path, monkeypatch):
     with pytest.raises(StoryrayError, match="Cannot load"):
         LanguageJudge(str(tmp_path))
     monkeypatch.setitem(sys.modules, "transformers", None)
+    for name in ("storyray.pretrained", "storyray.pretrained.loading"):
+        monkeypatch.delitem(sys.modules, name)
     with pytest.raises(StoryrayError, match=r"pip install '\.\[pretrained\]'"):
         LanguageJudge(str(tmp_path))
 
 
 def test_an_encoders_embedding_does_not_depend_on_padding(tmp_path):
     save_model(tmp_path, "bert")
-    space = EncoderSpace(str(tmp_path))
+    space = EncoderSpace(str(tmp_path), torch.device("cpu"))
 
     assert_close(space.embed(CONTEXT)[1], space.embed(CONTEXT[1:])[0], atol=1e-4, rtol=0)

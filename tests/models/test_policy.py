@@ -17,8 +17,8 @@ def sample(policy, contexts, sampling, name="policy"):
 
 
 @pytest.mark.parametrize("temperature", [0.5, 1.0, 1.7])
-def test_sampler_and_trainer_give_an_ending_the_same_log_probability(device, temperature):
-    policy, contexts = toy.make_policy(device), toy.make_contexts(device).repeat(50, 1)
+def test_sampler_and_trainer_give_an_ending_the_same_log_probability(kind, device, temperature):
+    policy, contexts = toy.make_policy(device, kind=kind), toy.make_contexts(device).repeat(50, 1)
 
     drawn = sample(policy, contexts, Sampling(temperature))
 
@@ -29,8 +29,8 @@ def test_sampler_and_trainer_give_an_ending_the_same_log_probability(device, tem
 
 
 @pytest.mark.parametrize("temperature", [0.6, 1.0])
-def test_endings_are_drawn_as_often_as_their_probability(device, temperature):
-    policy, context = toy.make_policy(device), toy.make_contexts(device)[0]
+def test_endings_are_drawn_as_often_as_their_probability(kind, device, temperature):
+    policy, context = toy.make_policy(device, kind=kind), toy.make_contexts(device)[0]
     exact = toy.exact_probabilities(policy, context, temperature).detach()
 
     endings = sample(policy, context.expand(30_000, -1), Sampling(temperature)).endings
@@ -57,8 +57,8 @@ def test_log_probabilities_and_their_gradient_equal_plain_autograd(device, copyi
     assert_close(*gradients, atol=1e-3, rtol=1e-3)
 
 
-def test_mixed_precision_gives_nearly_the_float32_gradient(device):
-    policy, contexts = toy.make_policy(device), toy.make_contexts(device).repeat(10, 1)
+def test_mixed_precision_gives_nearly_the_float32_gradient(kind, device):
+    policy, contexts = toy.make_policy(device, kind=kind), toy.make_contexts(device).repeat(10, 1)
     endings = sample(policy, contexts, Sampling()).endings.long()
     with toy.hardware(device, dtype=torch.bfloat16).autocast():
         mixed = policy(contexts, endings)
@@ -70,8 +70,8 @@ def test_mixed_precision_gives_nearly_the_float32_gradient(device):
     assert (near - exact).norm() < 0.05 * exact.norm()
 
 
-def test_one_pass_over_a_story_gives_its_ending_the_same_log_probabilities(device):
-    policy, endings = toy.make_policy(device), toy.every_ending(device)[[0, 5, -1]]
+def test_one_pass_over_a_story_gives_its_ending_the_same_log_probabilities(kind, device):
+    policy, endings = toy.make_policy(device, kind=kind), toy.every_ending(device)[[0, 5, -1]]
     for contexts in (toy.make_contexts(device), without_context(toy.make_contexts(device))):
         stories = as_one_text(contexts, endings)
 
@@ -82,8 +82,8 @@ def test_one_pass_over_a_story_gives_its_ending_the_same_log_probabilities(devic
         assert torch.equal(whole != 0, stories > START)
 
 
-def test_no_token_of_a_story_sees_a_later_one(device):
-    policy, contexts = toy.make_policy(device), toy.make_contexts(device)
+def test_no_token_of_a_story_sees_a_later_one(kind, device):
+    policy, contexts = toy.make_policy(device, kind=kind), toy.make_contexts(device)
     stories = as_one_text(contexts, toy.every_ending(device)[[2, 5, -1]])
 
     whole = policy(contexts[:, :0], stories)
@@ -92,12 +92,16 @@ def test_no_token_of_a_story_sees_a_later_one(device):
         assert_close(policy(contexts[:, :0], stories[:, :cut]), whole[:, :cut])
 
 
-@pytest.mark.parametrize("shared", [True, False])
-def test_padding_and_batch_mates_change_no_loss_or_gradient(device, shared):
-    policy = toy.make_policy(device, shared=shared, dropout=0.3)
-    contexts = toy.make_contexts(device)
-    endings = toy.every_ending(device)[[0, 5, -1]]  # of 1 token, of 3, and cut at the limit
-    keys = example_keys(3, "dropout").to(device)
+@pytest.mark.parametrize(
+    "options",
+    [{"dropout": 0.3}, {"dropout": 0.3, "shared": False}, *({"kind": k} for k in toy.KINDS[1:])],
+    ids=str,
+)
+def test_padding_and_batch_mates_change_no_loss_or_gradient(device, options):
+    policy = toy.make_policy(device, **options)
+    contexts = toy.make_contexts(device)[[0, 1, 2, 2]]
+    endings = toy.every_ending(device)[[0, 5, -1, 9]]  # of 1 token, of 3, and cut at the limit
+    keys = example_keys(4, "dropout").to(device)
 
     together = policy(F.pad(contexts, (0, 5)), F.pad(endings, (0, 3)), keys=keys).sum()
 
@@ -107,7 +111,7 @@ def test_padding_and_batch_mates_change_no_loss_or_gradient(device, shared):
     )
     assert_close(together, alone)
     assert_close(toy.gradient(together, policy), toy.gradient(alone, policy), atol=1e-4, rtol=1e-3)
-    assert not torch.isclose(together, policy(contexts, endings).sum()), "dropout should be on"
+    assert torch.isclose(together, policy(contexts, endings).sum()) != ("dropout" in options)
 
 
 @pytest.mark.parametrize(("top_k", "top_p", "kept"), [(2, 1.0, 2), (None, 1e-6, 1), (99, 1.0, 4)])

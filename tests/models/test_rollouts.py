@@ -1,5 +1,3 @@
-import weakref
-
 import pytest
 import torch
 import torch.nn.functional as F
@@ -7,12 +5,14 @@ from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from storyray.bench.memory import PeakMemory
 from storyray.models import reference
-from storyray.models.inference import Sampler, Scorer, flatten_weights
+from storyray.models.inference import Sampler, Scorer
 from storyray.models.policy import Sampling
 from storyray.models.randomness import example_keys
 from storyray.models.rollouts import grow
 from storyray.models.tokens import END, PAD, split_sentences
+from storyray.models.weights import flatten_weights
 from tests import toy
 from tests.conftest import needs_cuda
 
@@ -31,7 +31,7 @@ WAYS = {
     [(True, True, True), (True, False, False), (False, True, True), (False, False, False)],
 )
 def test_rewards_equal_the_plain_reference(device, way, shared, attention, copying):
-    policy = toy.make_policy(device, 200, shared, attention, copying)
+    policy = toy.make_policy(device, 200, shared=shared, attention=attention, copying=copying)
     network, contexts = toy.make_discriminator(device, 200), toy.make_contexts(device)
     keys, setup = example_keys(3, "twin").to(device), toy.hardware(device, **WAYS[way])
 
@@ -42,8 +42,25 @@ def test_rewards_equal_the_plain_reference(device, way, shared, attention, copyi
     assert_close(rewards, expected, atol=1e-4, rtol=0)
 
 
-def test_every_reward_converges_to_its_exact_expectation(device):
-    policy, network = toy.make_policy(device), toy.make_discriminator(device)
+@pytest.mark.parametrize(
+    ("way", "stride"), [("merged", 1), ("static", 2), ("chunked by rollout", 4)]
+)
+def test_every_kind_and_stride_equals_uncached_passes(kind, device, way, stride):
+    policy = toy.make_policy(device, 24, kind)
+    network, contexts = toy.make_discriminator(device, 24), toy.make_contexts(device)[[0, 1, 1, 2]]
+    keys, setup = example_keys(4, "twin").to(device), toy.hardware(device, **WAYS[way])
+    given = policy, network, contexts, keys, 6 if stride == 4 else 2
+
+    branches, rewards = toy.sample_and_score(*given, setup, 9, 0.8, stride)
+
+    endings, expected = reference.rewards(*given, 9, 0.8, stride)
+    assert torch.equal(branches.endings.long(), endings)
+    assert_close(rewards, expected, atol=1e-4, rtol=0)
+    assert branches.tokens.shape[1] == 1 + 8 // stride * given[-1]
+
+
+def test_every_reward_converges_to_its_exact_expectation(kind, device):
+    policy, network = toy.make_policy(device, kind=kind), toy.make_discriminator(device)
     contexts, every = toy.make_contexts(device).repeat(4, 1), toy.every_ending(device)
 
     branches, rewards = toy.sample_and_score(
@@ -64,8 +81,8 @@ def test_every_reward_converges_to_its_exact_expectation(device):
 
 
 @pytest.mark.parametrize("merge", [True, False])
-def test_the_last_real_token_gets_the_endings_own_score_and_padding_nothing(device, merge):
-    policy, network = toy.make_policy(device), toy.make_discriminator(device)
+def test_the_last_real_token_gets_the_endings_own_score_and_padding_nothing(kind, device, merge):
+    policy, network = toy.make_policy(device, kind=kind), toy.make_discriminator(device)
     contexts = toy.make_contexts(device).repeat(30, 1)
 
     branches, rewards = toy.sample_and_score(
@@ -81,8 +98,8 @@ def test_the_last_real_token_gets_the_endings_own_score_and_padding_nothing(devi
     assert not rewards[endings == PAD].any()
 
 
-def test_padding_and_batch_mates_change_no_ending_or_reward(device):
-    policy, network = toy.make_policy(device), toy.make_discriminator(device)
+def test_padding_and_batch_mates_change_no_ending_or_reward(kind, device):
+    policy, network = toy.make_policy(device, kind=kind), toy.make_discriminator(device)
     contexts, keys = toy.make_contexts(device).repeat(4, 1), example_keys(12, "mates")
     setup = toy.hardware(device)
 
@@ -97,10 +114,11 @@ def test_padding_and_batch_mates_change_no_ending_or_reward(device):
         assert_close(own[0], rewards[row], atol=1e-4, rtol=0)
 
 
-def test_loaded_weights_replace_the_old_ones(device):
+def test_loaded_weights_replace_the_old_ones(kind, device):
     contexts, keys, setup = toy.make_contexts(), example_keys(3, "load"), toy.hardware(device)
-    policy, network = toy.make_policy(seed=7), toy.make_discriminator(seed=7)
-    sampler, scorer = Sampler(toy.make_policy(), setup), Scorer(toy.make_discriminator(), setup)
+    policy, network = toy.make_policy(kind=kind), toy.make_discriminator(seed=7)
+    sampler, scorer = Sampler(policy, setup), Scorer(toy.make_discriminator(), setup)
+    toy.nudge(policy)
     before = sampler.sample(contexts, keys, 4, toy.LENGTH, Sampling())
     scorer.rewards(contexts, before.tokens)
 
@@ -114,8 +132,8 @@ def test_loaded_weights_replace_the_old_ones(device):
     assert_close(scorer.rewards(contexts, after.tokens), rewards)
 
 
-def test_bfloat16_stays_close_to_float32(device):
-    policy, network = toy.make_policy(device), toy.make_discriminator(device)
+def test_bfloat16_stays_close_to_float32(kind, device):
+    policy, network = toy.make_policy(device, kind=kind), toy.make_discriminator(device)
     contexts = toy.make_contexts(device).repeat(20, 1)
     half = toy.hardware(device, dtype=torch.bfloat16)
 
@@ -128,25 +146,10 @@ def test_bfloat16_stays_close_to_float32(device):
     assert (branches.log_probs - policy(contexts, branches.endings.long())).abs().mean() < 0.02
 
 
-class PeakMemory(TorchDispatchMode):
-    """The most bytes of tensors alive at once."""
-
-    def __init__(self):
-        super().__init__()
-        self.live, self.peak = weakref.WeakKeyDictionary(), 0
-
-    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
-        result = operator(*args, **(kwargs or {}))
-        for tensor in tree_leaves(result):
-            if isinstance(tensor, torch.Tensor) and not tensor.is_mkldnn:
-                self.live[tensor.untyped_storage()] = tensor.untyped_storage().nbytes()
-        self.peak = max(self.peak, sum(self.live.values()))
-        return result
-
-
-@pytest.mark.parametrize("merge", [True, False])
-def test_peak_memory_is_flat_in_the_number_of_rollouts(merge):
-    policy, network = toy.make_policy(vocabulary=8192), toy.make_discriminator(vocabulary=8192)
+@pytest.mark.parametrize(("kind", "merge"), [("lstm", False), *((k, True) for k in toy.KINDS)])
+def test_peak_memory_is_flat_in_the_number_of_rollouts(kind, merge):
+    policy = toy.make_policy(vocabulary=8192, kind=kind)
+    network = toy.make_discriminator(vocabulary=8192)
     setup = toy.hardware("cpu", merge=merge, chunk_branches=256, tile_rows=10**6)
 
     def peak(rollouts):
@@ -188,9 +191,8 @@ def test_the_static_layout_alone_runs_the_same_operators_whatever_the_values(mer
     def trace(contexts, keys):
         sentences = split_sentences(contexts)
         with Trace() as traced:
-            network.score_branches(
-                sentences, grow(policy, contexts, keys, **options).tokens, merge=merge
-            )
+            tokens = grow(policy, contexts, keys, **options).tokens
+            network.score_branches(sentences, tokens, 1, merge)
         return traced.calls
 
     first = trace(toy.make_contexts(), torch.arange(3))
@@ -209,7 +211,7 @@ def test_a_gpu_never_waits_for_the_host():
         grown = grow(
             policy, contexts, keys, rollouts=range(4), length=5, sampling=Sampling(), hardware=setup
         )
-        scores = network.score_branches(sentences, grown.tokens, merge=setup.merge)
+        scores = network.score_branches(sentences, grown.tokens, 1, setup.merge)
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert scores.shape == (3, 17)

@@ -3,17 +3,20 @@ import pytest
 import torch.nn.functional as F
 from torch.testing import assert_close
 
+from storyray.config.endings import AdversarialSettings
 from storyray.config.loading import load_settings
-from storyray.models.inference import flatten_weights
 from storyray.models.randomness import example_keys
+from storyray.models.weights import flatten_weights
 from storyray.training.adversarial import Reinforcer
-from storyray.training.batches import Batch
+from storyray.training.batches import Batch, in_groups
 from storyray.training.crew import Experience
 from storyray.training.meter import Meter
 from storyray.training.phase import Workbench
 from storyray.training.team import Team
 from tests import toy
 from tests.local import TINY, column, train_locally, weights
+
+TWO_ROLLOUTS = AdversarialSettings(rollouts=2)
 
 
 def reinforcer(policy, device, *overrides, length=toy.LENGTH):
@@ -24,16 +27,24 @@ def reinforcer(policy, device, *overrides, length=toy.LENGTH):
     return Reinforcer(Workbench(settings, None, team, toy.hardware(device), Meter(team)), policy)
 
 
-def experience(policy, network, copies, device, step=0, temperature=1.0):
-    contexts = toy.make_contexts(device).repeat(copies, 1)
+def experience(policy, network, copies, device, step=0, how=TWO_ROLLOUTS):
+    contexts = toy.make_contexts(device).repeat_interleave(copies, dim=0)
+    human = toy.every_ending(device)[[2, 5, 6]].repeat_interleave(copies, dim=0)
     keys = example_keys(len(contexts), "reinforce", step)
+    batch = in_groups(Batch(contexts, human, human, keys), how.endings_each)
     drawn, rewards = toy.sample_and_score(
-        policy, network, contexts, keys, 2, toy.hardware(device), temperature=temperature
+        *(
+            policy,
+            network,
+            batch.contexts,
+            batch.keys,
+            min(how.completions, 2),
+            toy.hardware(device),
+        ),
+        temperature=how.temperature,
+        stride=how.fork_every,
     )
-    human = toy.every_ending(device)[[2, 5, 6]].repeat(copies, 1)
-    return Batch(contexts, human, human, keys), Experience(
-        drawn.endings.long(), drawn.log_probs, 0, 0, rewards
-    )
+    return batch, Experience(drawn.endings.long(), drawn.log_probs, 0, 0, rewards)
 
 
 def expected_reward(policy, network, device, temperature=1.0):
@@ -48,22 +59,32 @@ def expected_reward(policy, network, device, temperature=1.0):
     )
 
 
-@pytest.mark.parametrize(("baseline", "temperature"), [("prefix", 1.0), ("running_mean", 0.7)])
-def test_the_mean_gradient_is_the_exact_one(device, baseline, temperature):
-    policy, network = toy.make_policy(device), toy.make_discriminator(device)
-    trainer = reinforcer(policy, device, f"baseline={baseline}", f"temperature={temperature}")
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [
+        *((kind, "baseline=prefix") for kind in toy.KINDS),
+        ("lstm", "baseline=running_mean temperature=0.7"),
+        ("lstm", "baseline=prefix credit=stride stride=2"),
+        ("lstm", "credit=group group=2"),
+    ],
+)
+def test_the_mean_gradient_is_the_exact_one(device, kind, options):
+    policy, network = toy.make_policy(device, kind=kind), toy.make_discriminator(device)
+    trainer = reinforcer(policy, device, *options.split())
+    how = trainer._settings
 
-    loss = trainer.loss(*experience(policy, network, 15_000, device, temperature=temperature))
+    loss = trainer.loss(*experience(policy, network, 15_000, device, how=how))
 
-    exact = toy.gradient(-expected_reward(policy, network, device, temperature), policy)
-    assert (toy.gradient(loss / 45_000, policy) - exact).norm() < 0.08 * exact.norm()
+    exact = toy.gradient(-expected_reward(policy, network, device, how.temperature), policy)
+    estimate = toy.gradient(loss / (45_000 * how.endings_each), policy)
+    assert (estimate - exact).norm() < 0.08 * exact.norm()
 
 
-def test_real_rewards_teach_and_shuffled_ones_do_not(device):
+def test_real_rewards_teach_and_shuffled_ones_do_not(kind, device):
     network = toy.make_discriminator(device)
 
     def gain(turn, *overrides):
-        policy = toy.make_policy(device)
+        policy = toy.make_policy(device, kind=kind)
         before = expected_reward(policy, network, device).item()
         trainer = reinforcer(policy, device, "learning_rate=0.004", "baseline=prefix", *overrides)
         for step in range(30):
@@ -71,13 +92,14 @@ def test_real_rewards_teach_and_shuffled_ones_do_not(device):
         return expected_reward(policy, network, device).item() - before
 
     # Adam makes full-sized steps out of noise, so one control wanders, in no direction.
-    real, control = gain(0), np.mean([gain(turn, "shuffle_rewards=true") for turn in range(6)])
-    assert real > 0.1
-    assert abs(control) < real / 4
+    # It takes many to show that, so the next test, which is exact, does it for transformers.
+    assert (real := gain(0)) > 0.1
+    if kind == "lstm":
+        assert abs(np.mean([gain(turn, "shuffle_rewards=true") for turn in range(6)])) < real / 4
 
 
-def test_the_controls_mean_gradient_is_zero(device):
-    policy, network = toy.make_policy(device), toy.make_discriminator(device)
+def test_the_controls_mean_gradient_is_zero(kind, device):
+    policy, network = toy.make_policy(device, kind=kind), toy.make_discriminator(device)
     trainer = reinforcer(policy, device, "shuffle_rewards=true")
 
     loss = trainer.loss(*experience(policy, network, 15_000, device))
@@ -86,15 +108,15 @@ def test_the_controls_mean_gradient_is_zero(device):
     assert toy.gradient(loss / 45_000, policy).norm() < 0.1 * exact.norm()
 
 
-def test_padding_changes_no_part_of_the_loss(device):
-    policy = toy.make_policy(device)
+def test_padding_changes_no_part_of_the_loss(kind, device):
+    policy = toy.make_policy(device, kind=kind)
     batch, drawn = experience(policy, toy.make_discriminator(device), 10, device)
     endings, log_probs, rewards = (
         F.pad(t, (0, 3)) for t in (drawn.endings, drawn.log_probs, drawn.rewards)
     )
     terms = ("baseline=prefix", "teacher_forcing=0.3", "kl=0.2")
     narrow, wide = (reinforcer(policy, device, *terms, length=n) for n in (4, 7))
-    policy.generator.output_bias.data[toy.A] += 0.5  # away from the anchor
+    toy.nudge(policy)
 
     plain, padded = (
         narrow.loss(batch, drawn),

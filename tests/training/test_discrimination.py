@@ -12,8 +12,7 @@ from storyray.data.tokenizer import Tokenizer
 from storyray.models.discriminator import human_probability
 from storyray.models.tokens import END, PAD, UNKNOWN, split_sentences
 from storyray.training.batches import story_batch
-from storyray.training.discrimination import new_discriminator
-from storyray.training.likelihood import new_policy
+from storyray.training.making import new_discriminator, new_policy
 from tests import toy
 from tests.local import TINY, column, train_locally
 
@@ -26,7 +25,10 @@ def test_a_text_scores_the_same_whether_generated_or_read_from_the_corpus(device
     tokenizer = Tokenizer.train(stories, settings.tokenizer)
     policy = new_policy(settings, tokenizer)
     policy.generator.output_bias.data[[END, UNKNOWN]] = 5
-    network, setup = new_discriminator(settings, policy).to(device), toy.hardware(device)
+    network, setup = (
+        new_discriminator(settings, policy, tokenizer, None).to(device),
+        toy.hardware(device),
+    )
     keys, rows = torch.arange(400), np.arange(400)
     contexts = story_batch(Corpus.encode([stories], tokenizer), rows, keys, settings).contexts
 
@@ -45,7 +47,7 @@ def test_a_text_scores_the_same_whether_generated_or_read_from_the_corpus(device
     )
     final = rewards.gather(1, (endings != PAD).sum(1, keepdim=True).to(device) - 1)
     # Random bytes are often no text at all, and a doubled space does not survive printing.
-    raw = [tokenizer._backend.decode(ending[ending > END].tolist()) for ending in endings]
+    raw = [tokenizer.backend.decode(ending[ending > END].tolist()) for ending in endings]
     legible = [n for n, text in enumerate(raw) if not re.search("\ufffd|  | $", text)]
     assert len(legible) > 100
     assert (kind == "words") == any("<unk>" in text for text in texts)

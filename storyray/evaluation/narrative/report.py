@@ -41,7 +41,9 @@ def section(comparison: NarrativeComparison) -> dict[str, Any]:
         "verdict": comparison.verdict,
         "tables": comparison.tables(),
         "notes": comparison.notes(),
-        "training": plots.training_curves(runs, names, _PANELS, [False] * len(runs)),
+        "training": plots.training_curves(
+            runs, names, plots.with_rewards(_PANELS, runs[0]), [False] * len(runs)
+        ),
         "map": _event_map(runs[0], yardstick, next(iter(told.values()))[0]),
         "stories": {
             name: [_traced(runs[0], yardstick, story) for story in stories]

@@ -1,6 +1,7 @@
 """Telling a story, as a Gymnasium task (Chourdakis and Reiss 2017, section 3.3)."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import gymnasium
@@ -10,19 +11,33 @@ from gymnasium.spaces import Box
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 from numpy.typing import NDArray
+from torch import Tensor
 
 from storyray.config.narrative import RewardSettings
-from storyray.models.narrative.drafts import Drafts, Rules
+from storyray.config.rewards import Reward
+from storyray.models.narrative.drafts import END, Drafts, Rules
+from storyray.rewards.panel import Panel
 
 Array = NDArray[Any]
 Info = dict[str, Any]
 
 
+@dataclass(frozen=True)
+class OwnRewards:
+    rewards: Mapping[str, Reward] = field(default_factory=dict)
+    sentences: Sequence[str] = ()
+    """Each event's text."""
+
+
 class StoryVectorEnv(VectorEnv[Array, Array, Array]):
     """Many stories at the cost of a few matrix products. A finished one waits for `reset`."""
 
-    def __init__(self, rules: Rules, scales: RewardSettings, num_envs: int) -> None:
+    def __init__(
+        self, rules: Rules, scales: RewardSettings, num_envs: int, own: OwnRewards | None = None
+    ) -> None:
         self._rules, self._scales, self.num_envs = rules, scales, num_envs
+        self._own = own or OwnRewards()
+        self._panel = Panel(self._own.rewards)
         self.metadata = {"autoreset_mode": AutoresetMode.DISABLED}
         self.drafts = Drafts(rules, torch.arange(num_envs))
         self.single_observation_space = Box(-1, 1, self.drafts.state().shape[1:])
@@ -39,6 +54,8 @@ class StoryVectorEnv(VectorEnv[Array, Array, Array]):
             seed = self.np_random.integers(2**63, size=self.num_envs).tolist()
         self.drafts = Drafts(self._rules, torch.tensor(seed))
         self.drafts.add(self.drafts.opening())
+        self.scores = {name: torch.zeros(self.num_envs) for name in self._own.rewards}
+        """What each reward of the user's own gives the stories so far."""
         return self.drafts.state().numpy(), {}
 
     def step(self, actions: Array) -> tuple[Array, Array, Array, Array, Info]:
@@ -49,9 +66,25 @@ class StoryVectorEnv(VectorEnv[Array, Array, Array]):
             f"reward/{name}": (getattr(self._scales, name) * term).numpy()
             for name, term in drafts.rewards(wanted, events).items()
         }
+        grown = ((events != END) & ~drafts.finished).nonzero()[:, 0]
         drafts.add(events)
         rewards, ended = np.sum(list(terms.values()), axis=0), drafts.finished.numpy()
+        for name, gains in self._gains(grown).items():
+            terms[f"reward/{name}"] = gains
+            rewards += self._own.rewards[name].weight * gains
         return drafts.state().numpy(), rewards, ended, np.zeros_like(ended), terms
+
+    def _gains(self, grown: Tensor) -> dict[str, Array]:
+        """What the new events add to their stories' scores. A story's gains sum to its last score,
+        and each event has its own credit at once."""
+        gains = {name: torch.zeros(self.num_envs) for name in self.scores}
+        if gains and len(grown):
+            stories, sentences = self.drafts.stories(), self._own.sentences
+            texts = [" ".join(sentences[e] for e in stories[row]) for row in grown.tolist()]
+            for name, scores in self.scores.items():
+                now = self._panel.score(name, texts)
+                gains[name][grown], scores[grown] = now - scores[grown], now
+        return {name: each.numpy() for name, each in gains.items()}
 
 
 class StoryEnv(gymnasium.Env[Array, Array]):

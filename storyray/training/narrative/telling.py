@@ -18,7 +18,7 @@ from storyray.training.course import Lesson
 from storyray.training.ddpg.engine import Engine, MakeEnvs
 from storyray.training.ddpg.play import play
 from storyray.training.meter import Meter
-from storyray.training.narrative.environment import StoryVectorEnv
+from storyray.training.narrative.environment import OwnRewards, StoryVectorEnv
 from storyray.training.team import Team
 
 log = logging.getLogger(__name__)
@@ -52,10 +52,12 @@ class Telling(Lesson):
         start: Callable[[MakeEnvs], Engine],
     ) -> None:
         settings, narrator = run.settings, Narrator(run)
-        make_envs = partial(StoryVectorEnv, narrator.rules, settings.reward)
+        own = OwnRewards(settings.rewards, narrator.space.sentences)
+        make_envs = partial(StoryVectorEnv, narrator.rules, settings.reward, own=own)
         self._run, self._anthology, self._sentences = run, anthology, narrator.space.sentences
         self._engine, self._envs = start(make_envs), make_envs(_TRIAL_STORIES)
         self._actor = self._engine.student.target.actor
+        self._untrained = copy.deepcopy(self._actor)
         self._best, self._resemblance = _Best(self._actor), Resemblance(anthology)
         self.steps, self.every, self.meter = (
             settings.ddpg.steps,
@@ -90,7 +92,9 @@ class Telling(Lesson):
             )
         if (kept := int(self._best.step)) == 0:
             log.warning("No actor earned more than the untrained one, so that is what is kept.")
-        return self._try(self._best.actor, "test") | {"kept_step": kept}
+        first = self._try(self._untrained, "test") if self._envs.scores else {}
+        before = {f"reward/{n}_before": first[f"reward/{n}"] for n in self._envs.scores}
+        return self._try(self._best.actor, "test") | before | {"kept_step": kept}
 
     def save(self) -> None:
         self._run.save_actor(self._best.actor)
@@ -104,7 +108,7 @@ class Telling(Lesson):
             "events": sum(map(len, stories)) / len(stories),
             "resemblance": alike.value,
             "resemblance_high": max(alike.interval or [alike.value]),
-        }
+        } | {f"reward/{name}": float(scores.mean()) for name, scores in self._envs.scores.items()}
 
     def _stories(self) -> list[list[str]]:
         """Of the latest trial."""

@@ -1,0 +1,54 @@
+"""The rewards that a recipe lists, each under a name of its choosing."""
+
+import re
+from collections.abc import Collection, Mapping
+from typing import Literal
+
+from pydantic import Field, field_validator
+
+from storyray.config.section import Section, model_name
+
+DISCRIMINATOR = "discriminator"
+
+_FUNCTION = re.compile(r"[^\W\d]\w*(\.\w+)*:[^\W\d]\w*(\.\w+)*")
+_NAME = re.compile(r"[^\W\d][\w-]{0,39}")
+
+
+class Reward(Section):
+    weight: float = 1.0
+    """In the sum of the rewards. Below 0 it is a penalty, and at 0 it is only logged."""
+    function: str | None = None
+    """Yours, as `module:name`. It takes a list of texts, and returns a number for each."""
+    classifier: str | None = Field(None, min_length=1)
+    """A Hugging Face text classifier's name or folder, in place of a function."""
+    label: str | None = Field(None, coerce_numbers_to_str=True)
+    """The classifier's label whose probability is the score."""
+    timeout: float = Field(60, gt=0, le=86_400)
+    """Seconds that one call of the function may take."""
+
+    _resolve = field_validator("classifier")(model_name)
+
+    @field_validator("function")
+    @classmethod
+    def _names_a_function(cls, value: str | None) -> str | None:
+        if value is not None and not _FUNCTION.fullmatch(value):
+            raise ValueError(
+                "Write it as module:name, such as my_rewards:brevity for my_rewards.py"
+            )
+        return value
+
+
+class EndingReward(Reward):
+    reads: Literal["ending", "story"] = "ending"
+    """Whether a text is the ending alone, or the context and then the ending."""
+
+
+def check_rewards(rewards: Mapping[str, Reward], taken: Collection[str] = ()) -> None:
+    """For rewards of the user's own. `taken` are the names of a system's built-in terms."""
+    for name, reward in rewards.items():
+        if name in taken or name.endswith(("_high", "_before")) or not _NAME.fullmatch(name):
+            raise ValueError(f"'{name}' cannot name a reward. Choose another short word")
+        if (reward.function is None) == (reward.classifier is None):
+            raise ValueError(f"rewards.{name} needs a function or a classifier, and not both")
+        if reward.label is not None and reward.classifier is None:
+            raise ValueError(f"rewards.{name} has a label, which only a classifier takes")

@@ -1,0 +1,65 @@
+"""The model card of an export: what it is, how to load it, its figures and its settings."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path, PurePath
+from typing import Any
+
+import jinja2
+
+from storyray.config.loading import to_yaml
+from storyray.data.story import printable
+from storyray.evaluation import table
+from storyray.evaluation.comparison import Comparison, Entry
+from storyray.evaluation.narrative.comparison import NarrativeComparison
+from storyray.evaluation.narrative.exam import NarrativeEvaluation
+from storyray.evaluation.results import Evaluation
+from storyray.evaluation.verdict import decide
+from storyray.runs.endings import EndingRun
+from storyray.runs.exporting import public_settings
+from storyray.runs.folder import Run
+from storyray.runs.narrative import NarrativeRun
+
+
+def model_card(run: Run[Any, Any], stage: str | None) -> str:
+    """It has the run's last evaluation, if there is one, and measures nothing itself."""
+    pages = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent / "pages"),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        keep_trailing_newline=True,
+    )
+    pages.filters |= {"text": _as_text, "table": _as_table}
+    settings = public_settings(run)
+    return pages.get_template("card.md").render(
+        settings=settings,
+        recipe=to_yaml(settings),
+        stage=stage,
+        record=run.record,
+        source=PurePath(run.record["data"]["source"]).name,
+        phases=table.phases(run.results),
+        **_findings(run),
+    )
+
+
+def _findings(run: Run[Any, Any]) -> dict[str, Any]:
+    if isinstance(run, EndingRun) and (written := Evaluation.saved(run)):
+        found = Comparison([Entry(run, written)])
+        return {
+            "verdict": decide(found),
+            "tables": [table.figures(found)],
+            "notes": table.notes(found),
+        }
+    if isinstance(run, NarrativeRun) and (told := NarrativeEvaluation.saved(run)):
+        (each,) = NarrativeComparison.group([run], [told])
+        return {"verdict": each.verdict, "tables": each.tables(), "notes": each.notes()}
+    return {"verdict": None}
+
+
+def _as_text(text: str) -> str:
+    return re.sub(r"([\\`*<>\[\]|&])", r"\\\1", printable(text))
+
+
+def _as_table(rows: Sequence[Sequence[str]]) -> str:
+    heading, *body = ([_as_text(cell) for cell in row] for row in rows)
+    return "\n".join(f"| {' | '.join(row)} |" for row in (heading, ["---"] * len(heading), *body))

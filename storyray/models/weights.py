@@ -1,0 +1,34 @@
+"""The parameters that training changes. Under LoRA they are a hundredth of a network."""
+
+import copy
+from collections.abc import Mapping
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+
+Network = TypeVar("Network", bound=nn.Module)
+
+
+def learned(network: nn.Module) -> dict[str, Tensor]:
+    return {name: each for name, each in network.named_parameters() if each.requires_grad}
+
+
+@torch.no_grad()
+def assign(parameters: Mapping[str, Tensor], values: Mapping[str, Tensor]) -> None:
+    """In place. A name that only one side has is an error."""
+    if odd := parameters.keys() ^ values.keys():
+        raise KeyError(min(odd))
+    for name, parameter in parameters.items():
+        parameter.copy_(values[name].view_as(parameter))
+
+
+def flatten_weights(network: nn.Module) -> Tensor:
+    """All that is learned in one buffer on the host, which travels far faster than a state dict."""
+    return torch.cat([each.detach().flatten() for each in learned(network).values()]).cpu()
+
+
+def snapshot_of(network: Network) -> Network:
+    """A copy that training will leave behind. It shares what is frozen."""
+    frozen = {id(each): each for each in network.parameters() if not each.requires_grad}
+    return copy.deepcopy(network, frozen)

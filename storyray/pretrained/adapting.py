@@ -1,0 +1,95 @@
+"""Making a pretrained generator ready to tune, in full or with LoRA, and storing what it learns."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from typing import Any
+
+from torch import Tensor
+from transformers.pytorch_utils import Conv1D
+
+from storyray.data.tokenizer import Tokenizer, borrowed_bans
+from storyray.errors import StoryrayError
+from storyray.models.policy import Policy
+from storyray.models.weights import assign, learned
+from storyray.pretrained.generator import Notation, Origin, Transformer
+from storyray.pretrained.loading import CAUSAL, blank_model, config_of, digest_of, load_model, revision_of
+from storyray.pretrained.tokenizer import notation_of
+from storyray.storage import Place
+
+log = logging.getLogger(__name__)
+
+_LORA_SCALE = 2
+
+
+def new_transformer(name: str, lora_rank: int | None, tokenizer: Tokenizer) -> Transformer:
+    model = load_model(name, CAUSAL)
+    origin = Origin(name, revision_of(name), digest_of(model), lora_rank)
+    generator = Transformer(tunable(model, lora_rank), notation_of(name, model, tokenizer), origin)
+    if not generator.forks:
+        log.warning(
+            f"The cache of {name} cannot be forked, so each token re-reads its whole story. That "
+            "is exact, and many times slower."
+        )
+    return generator
+
+
+def policy_of(generator: Transformer) -> Policy:
+    return Policy(generator, borrowed_bans(len(generator.unwritten)))
+
+
+def tunable(model: Any, lora_rank: int | None) -> Any:
+    if lora_rank is None:
+        return model.requires_grad_(True)
+    import peft  # which takes seconds
+
+    config = peft.LoraConfig(
+        r=lora_rank,
+        lora_alpha=_LORA_SCALE * lora_rank,
+        target_modules="all-linear",
+        fan_in_fan_out=any(isinstance(module, Conv1D) for module in model.modules()),
+    )
+    try:
+        return peft.inject_adapter_in_model(config, model).eval()
+    except ValueError as error:
+        raise StoryrayError(f"This model takes no LoRA: {error} Tune it in full.") from None
+
+
+def notes_of(generator: Transformer) -> dict[str, Any]:
+    """With what it has learned, all that `stored_transformer` needs."""
+    return {
+        "notation": asdict(generator.notation),
+        "origin": asdict(generator.origin),
+        "config": config_of(generator.model),
+    }
+
+
+def stored_transformer(
+    notes: Mapping[str, Any], tensors: Mapping[str, Tensor], folder: Place
+) -> Transformer:
+    """With no `tensors`, the weights are those that an export keeps for `transformers`."""
+    origin, notation = Origin(**notes["origin"]), Notation(**notes["notation"])
+    if not tensors:
+        model = tunable(load_model(str(folder), CAUSAL), None)
+        return Transformer(model, notation, replace(origin, lora_rank=None))
+    model = blank_model(notes["config"], CAUSAL) if origin.lora_rank is None else _base(origin)
+    values = {name.removeprefix("model."): value for name, value in tensors.items()}
+    assign(learned(tunable(model, origin.lora_rank)), values)
+    return Transformer(model, notation, origin)
+
+
+def untuned_transformer(notes: Mapping[str, Any]) -> Transformer:
+    origin = replace(Origin(**notes["origin"]), lora_rank=None)
+    return Transformer(_base(origin), Notation(**notes["notation"]), origin)
+
+
+def _base(origin: Origin) -> Any:
+    try:
+        model = load_model(origin.name, CAUSAL, origin.revision)
+    except StoryrayError as error:
+        raise StoryrayError(f"{error}\nThe run needs the model that it was tuned from.") from None
+    if digest_of(model) != origin.digest:
+        raise StoryrayError(
+            f"{origin.name} has other weights than when this run was tuned from it. Put those back."
+        )
+    return model

@@ -1,0 +1,127 @@
+"""Attention for texts that share their beginnings, plugged into a `transformers` model.
+
+All of a transformer but attention works on each token alone. So the model is given the distinct
+tokens as one row of M, with no padding, and a layout tells its attention who sees whom.
+
+Shapes: G key-value heads, R query heads for each of them, D the width of a head, L a text's tokens.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+import transformers
+from torch import Tensor
+
+from storyray.models.seating import Seating
+
+IMPLEMENTATION = "storyray"
+
+
+@dataclass(frozen=True)
+class Cached:
+    """One layer's keys and values, each [rows, G, tokens, D]."""
+
+    keys: Tensor
+    values: Tensor
+
+
+@dataclass(frozen=True)
+class Texts:
+    """Whole texts at once. Those that have the same context hold its tokens once between them."""
+
+    tokens: Tensor  # [N, L], each cell's place among the M
+    cells: Tensor  # [M], each token's place in the flattened [N, L]
+    kept: list[Cached] | None = None
+    """A list here is filled with each layer's cache."""
+
+    def attend(self, *parts: Tensor, scale: float, window: int | None) -> Tensor:
+        """Queries, keys and values [M, heads, D], to what each query reads."""
+        queries, keys, values = (
+            part.index_select(0, self.tokens.flatten())
+            .unflatten(0, self.tokens.shape)
+            .transpose(1, 2)
+            for part in parts
+        )
+        if self.kept is not None:
+            self.kept.append(Cached(keys.contiguous(), values.contiguous()))
+        visible, length = None, self.tokens.shape[1]
+        if window is not None and window < length:
+            visible = queries.new_ones(length, length, dtype=torch.bool).tril().triu(1 - window)
+        read = F.scaled_dot_product_attention(
+            queries, keys, values, visible, is_causal=visible is None, scale=scale, enable_gqa=True
+        )
+        return read.transpose(1, 2).flatten(0, 1).index_select(0, self.cells)
+
+
+@dataclass(frozen=True)
+class Forks:
+    """One more token for each of N rows. A row holds the cache of its own ending alone, and reads
+    its context's where that lies. One softmax spans the two."""
+
+    shared: list[Cached]  # of the contexts
+    lengths: Tensor  # [contexts]
+    seating: Seating
+    past: list[Cached]  # of the rows that were stepped last; empty before an ending's first token
+    parents: Tensor  # [N], each row's place in `past`
+    kept: list[Cached] = field(default_factory=list)
+
+    def attend(self, *parts: Tensor, scale: float, window: int | None) -> Tensor:
+        queries, keys, values = parts
+        shared, own = self.shared[len(self.kept)], self._extend(keys, values)
+        queries = torch.unflatten(queries * scale, 1, (keys.shape[1], -1))  # [N, G, R, D]
+        sizes = [shared.keys.shape[2], own.keys.shape[2]]
+        scores = torch.cat([self._times(queries, shared.keys.mT), queries @ own.keys.mT], dim=3)
+        scores.masked_fill_(self._hidden(*sizes, window)[:, None, None], -torch.inf)
+        far, near = scores.float().softmax(3).to(values.dtype).split(sizes, dim=3)
+        return (self._times(far, shared.values) + near @ own.values).flatten(1, 2)
+
+    def _extend(self, keys: Tensor, values: Tensor) -> Cached:
+        own = Cached(keys[:, :, None], values[:, :, None])
+        if self.past:
+            past = self.past[len(self.kept)]
+            own = Cached(
+                torch.cat([past.keys.index_select(0, self.parents), own.keys], dim=2),
+                torch.cat([past.values.index_select(0, self.parents), own.values], dim=2),
+            )
+        self.kept.append(own)
+        return own
+
+    def _times(self, rows: Tensor, matrices: Tensor) -> Tensor:
+        """Each of `rows` [N, G, R, a] times its context's `matrices` [contexts, G, a, b]."""
+        grid = self.seating.grid(rows).transpose(1, 2)
+        product = (grid.flatten(2, 3) @ matrices).view(*grid.shape[:4], -1)
+        return self.seating.rows(product.transpose(1, 2))
+
+    def _hidden(self, shared: int, own: int, window: int | None) -> Tensor:
+        """[N, shared + own]: a context's padding, and whatever a sliding window has left."""
+        lengths = self.lengths[self.seating.context, None]
+        column = torch.arange(shared + own, device=lengths.device)
+        hidden = (column >= lengths) & (column < shared)
+        if window is not None:
+            places = torch.where(column < shared, column, column - shared + lengths)
+            hidden |= places < lengths + own - window
+        return hidden
+
+
+def _attend(
+    module: Any,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attention_mask: Any,
+    *,
+    layout: Texts | Forks,
+    scaling: float | None = None,
+    sliding_window: int | None = None,
+    **others: Any,
+) -> tuple[Tensor, None]:
+    if any(others.get(name) is not None for name in ("softcap", "s_aux", "position_bias")):
+        raise NotImplementedError("this attention has terms beyond the scaled dot product")
+    parts = (part[0].transpose(0, 1) for part in (query, key, value))
+    scale = query.shape[3] ** -0.5 if scaling is None else scaling
+    return layout.attend(*parts, scale=scale, window=sliding_window)[None], None
+
+
+transformers.AttentionInterface.register(IMPLEMENTATION, _attend)

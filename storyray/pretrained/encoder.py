@@ -1,0 +1,64 @@
+"""A pretrained sentence encoder under the discriminator's story level."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from storyray.data.tokenizer import Tokenizer
+from storyray.errors import StoryrayError
+from storyray.models.discriminator import Hierarchy
+from storyray.models.randomness import dropout
+from storyray.models.tokens import FIRST_WORD, is_word, join
+from storyray.pretrained.loading import ENCODER, blank_model, config_of, load_model
+
+_MOST_TOKENS = 256  # of a sentence
+
+
+class EncoderDiscriminator(Hierarchy):
+    """A sentence's vector is the mean of its tokens', as sentence encoders are trained to give."""
+
+    def __init__(self, encoder: Any, tokenizer: Tokenizer, dropout: float, tuned: bool) -> None:
+        super().__init__()
+        self.encoder, self.dropout, self.tuned = encoder.requires_grad_(tuned), dropout, tuned
+        # Half of a small encoder, of which a batch touches little. Frozen, it need not travel.
+        encoder.get_input_embeddings().requires_grad_(False)
+        self._add_story_level(encoder.config.hidden_size)
+        marked = tokenizer.backend.encode("a")
+        own = [place for place, mark in enumerate(marked.special_tokens_mask) if not mark]
+        self._marks = marked.ids[: own[0]], marked.ids[own[-1] + 1 :]
+
+    @classmethod
+    def new(
+        cls, name: str, tokenizer: Tokenizer, dropout: float, tuned: bool
+    ) -> "EncoderDiscriminator":
+        encoder = load_model(name, ENCODER)
+        if getattr(encoder.config, "is_encoder_decoder", False):
+            raise StoryrayError(f"{name} is not a sentence encoder: it has a decoder too.")
+        return cls(encoder, tokenizer, dropout, tuned)
+
+    @classmethod
+    def blank(cls, notes: Mapping[str, Any], tokenizer: Tokenizer) -> "EncoderDiscriminator":
+        return cls(
+            blank_model(notes["config"], ENCODER), tokenizer, notes["dropout"], notes["tuned"]
+        )
+
+    @property
+    def notes(self) -> dict[str, Any]:
+        return {"config": config_of(self.encoder), "dropout": self.dropout, "tuned": self.tuned}
+
+    def _read_sentences(self, tokens: Tensor, keys: Tensor | None) -> Tensor:
+        before, after = (
+            tokens.new_tensor(marks).expand(tokens[..., 0].numel(), -1) + FIRST_WORD
+            for marks in self._marks
+        )
+        words = (tokens * is_word(tokens)).flatten(0, 1)[:, :_MOST_TOKENS]
+        texts = join(torch.cat([before, words], dim=1), after)
+        real = is_word(texts)
+        hidden = self.encoder(
+            input_ids=F.relu(texts - FIRST_WORD), attention_mask=real.long()
+        ).last_hidden_state
+        means = (hidden * real[..., None]).sum(1) / real.sum(1, keepdim=True).clamp(min=1)
+        return dropout(self.norm(means.unflatten(0, tokens.shape[:2])), self.dropout, keys, site=0)

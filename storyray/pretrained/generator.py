@@ -1,0 +1,248 @@
+"""A causal language model as the generator.
+
+The model reads plain prose after its opening token, as it did in pre-training and will in anyone
+else's code. So END and START take no place in its text. After a sentence it predicts both END, as
+its own closing token, and how a next sentence would begin, since a policy bans END after END.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from storyray.errors import StoryrayError
+from storyray.models.generator import NEVER, DecoderState, Readout
+from storyray.models.seating import Seating
+from storyray.models.tokens import (
+    END,
+    FIRST_WORD,
+    PAD,
+    START,
+    is_word,
+    join,
+    places_after,
+    previous_tokens,
+)
+from storyray.pretrained.attention import IMPLEMENTATION, Cached, Forks, Texts
+
+
+@dataclass(frozen=True)
+class Notation:
+    """In the model's own ids, which are storyray's less FIRST_WORD."""
+
+    vocabulary: int
+    opening: int
+    closing: int
+    unwritten: list[int]
+    """Tokens that no story has: markers, and those with a line break or another control code."""
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where the weights came from. A LoRA run holds only its adapters, and needs these again."""
+
+    name: str
+    revision: str | None
+    digest: str
+    lora_rank: int | None
+
+
+@dataclass(frozen=True)
+class Prose:
+    ids: Tensor  # [N, L], the model's own, padded on the right
+    places: Tensor  # [N, given tokens], where the model stands after each token that was given
+
+    @property
+    def lengths(self) -> Tensor:
+        return self.places[:, -1] + 1
+
+
+class Transformer(nn.Module):
+    """It tries its model out as it is made, since a wrong guess here would give no error."""
+
+    unwritten: Tensor
+
+    def __init__(self, model: Any, notation: Notation, origin: Origin) -> None:
+        super().__init__()
+        self.model, self.notation, self.origin = model, notation, origin
+        unwritten = torch.zeros(notation.vocabulary, dtype=torch.bool)
+        unwritten[notation.unwritten] = True
+        self.register_buffer("unwritten", F.pad(unwritten, (FIRST_WORD, 0)), persistent=False)
+        self.reach: int = getattr(model.config, "max_position_embeddings", None) or 2**20
+        """The most tokens that the model has positions for."""
+        self.forks, self.cached_numbers, self._scale = False, 1, 1.0
+        self._fit_output_layer()
+        self._try_forking()
+
+    @property
+    def output_layer(self) -> tuple[Tensor, Tensor]:
+        head, device = self.model.get_output_embeddings(), self.unwritten.device
+        own = torch.arange(self.notation.vocabulary, device=device)
+        rows = F.pad(own, (FIRST_WORD, 0), value=self.notation.closing)
+        bias = head.weight.new_zeros(len(rows)) if head.bias is None else head.bias[rows]
+        return head.weight.index_select(0, rows), (self._scale * bias).masked_fill(
+            self.unwritten, NEVER
+        )
+
+    def encode(self, contexts: Tensor) -> DecoderState:
+        if not self.forks:
+            return Rereading(self, contexts, contexts[:, :0])
+        distinct, context = contexts.unique_consecutive(dim=0, return_inverse=True)
+        prose, shared = (
+            self._prose(join(distinct, distinct.new_full((len(distinct), 1), START))),
+            [],
+        )  # type: ignore[var-annotated]
+        row = torch.arange(len(distinct), device=contexts.device)
+        last = self._read_texts(prose, row, 0 * row, prose.places[:, -1:], shared)[:, 0]
+        seating = Seating.of(len(distinct), context)
+        return Forked(self, Forks(shared, prose.lengths, seating, [], context), last)
+
+    def read(self, contexts: Tensor, endings: Tensor, keys: Tensor | None = None) -> Readout:
+        prose = self._prose(join(contexts, previous_tokens(endings)))
+        wanted = prose.places.gather(1, places_after(contexts, endings.shape[1]))
+        if not self.forks:
+            hidden = self.model.base_model(input_ids=prose.ids, use_cache=False).last_hidden_state
+            return self.readout(hidden[torch.arange(len(hidden))[:, None], wanted].flatten(0, 1))
+        row = torch.arange(len(contexts), device=contexts.device)
+        fresh = F.pad((contexts[1:] != contexts[:-1]).any(1), (1, 0), value=True)
+        first = (row * fresh).cummax(0).values
+        hidden = self._read_texts(prose, first, wanted[:, 0] + 1, wanted)
+        return self.readout(hidden.flatten(0, 1))
+
+    def run(self, ids: Tensor, positions: Tensor, layout: Texts | Forks) -> Tensor:
+        """The last hidden state [M, E] of each of `ids` [M]."""
+        hidden: Tensor = self.model.base_model(
+            input_ids=ids[None],
+            position_ids=positions[None].clamp(max=self.reach - 1),
+            attention_mask=torch.ones_like(ids[None]),
+            use_cache=False,
+            layout=layout,
+        ).last_hidden_state[0]
+        return hidden
+
+    def readout(self, hidden: Tensor) -> Readout:
+        return Readout(hidden * self._scale, hidden[:, :0].detach().long(), hidden[:, :0])
+
+    def _prose(self, tokens: Tensor) -> Prose:
+        """A START before any word is the opening token. So an ending with no context follows two
+        of those, and p(ending) is not mistaken for the chance that a story begins so."""
+        words = is_word(tokens)
+        kept = words | ((tokens == START) & (words.cumsum(1) == 0))
+        places = kept.cumsum(1) - 1
+        ids = tokens.new_full((len(tokens), int(places.max()) + 1), self.notation.opening)
+        ids[words.nonzero()[:, 0], places[words]] = tokens[words] - FIRST_WORD
+        return Prose(ids, places)
+
+    def _read_texts(
+        self,
+        prose: Prose,
+        first: Tensor,
+        shared: Tensor,
+        wanted: Tensor,
+        kept: list[Cached] | None = None,
+    ) -> Tensor:
+        """Hidden states at the places `wanted` [N, K]. A row takes its opening `shared` [N]
+        tokens from row `first` [N]."""
+        row, column = (torch.arange(size, device=first.device) for size in prose.ids.shape)
+        borrowed = (column < shared[:, None]) & (first != row)[:, None]
+        owned = (column < prose.lengths[:, None]) & ~borrowed
+        tokens = owned.flatten().cumsum(0).view_as(owned) - 1
+        tokens = torch.where(borrowed, tokens[first], tokens)
+        cells = owned.flatten().nonzero()[:, 0]
+        hidden = self.run(prose.ids[owned], cells % len(column), Texts(tokens, cells, kept))
+        return F.embedding(tokens.gather(1, wanted), hidden)
+
+    @torch.no_grad()
+    def _fit_output_layer(self) -> None:
+        """Some families scale their logits, each under its own name for the factor."""
+        ids = torch.tensor([[5, 1, 4, 2], [5, 1, 4, 3]]) % self.notation.vocabulary
+        logits = self.model(input_ids=ids, use_cache=False).logits
+        if not _agree(logits[0, :-1], logits[1, :-1], 1e-5):
+            raise StoryrayError(
+                f"{self.origin.name} is not a causal language model: it reads ahead."
+            )
+        head = self.model.get_output_embeddings()
+        hidden = self.model.base_model(input_ids=ids, use_cache=False).last_hidden_state
+        fits = isinstance(head, nn.Linear) and head.in_features == hidden.shape[2]
+        plain = head(hidden).double() if fits else torch.ones_like(logits).double()
+        self._scale = float((plain * logits).sum() / plain.square().sum())
+        if not _agree(self._scale * plain.float(), logits, 1e-4):
+            raise StoryrayError(
+                f"{self.origin.name} cannot be the generator: its logits are not a linear function "
+                "of its last hidden state, as when they are soft-capped."
+            )
+
+    @torch.no_grad()
+    def _try_forking(self) -> None:
+        """Recurrent layers, or an attention that cannot be replaced, leave a model to re-read."""
+        a, b, c = (FIRST_WORD + n % self.notation.vocabulary for n in (5, 1, 4))
+        contexts = torch.tensor([[START, a, b, c, END], [START, c, END, PAD, PAD]])
+        endings = torch.tensor([[b, a, END], [a, c, END]])
+        expected = self.read(contexts, endings).features
+        self.forks, self.model.config._attn_implementation = True, IMPLEMENTATION
+        try:
+            state = self.encode(contexts)
+            for tokens in previous_tokens(endings).T:
+                state, stepped = state.step(tokens)
+            self.forks = _agree(stepped.features, expected[2::3], 1e-3) and _agree(
+                self.read(contexts, endings).features, expected, 1e-3
+            )
+        except (IndexError, KeyError, RuntimeError, TypeError, ValueError):
+            self.forks = False
+        if self.forks:
+            assert isinstance(state, Forked)
+            layers = state.forks.shared
+            self.cached_numbers = sum(
+                x[0, :, 0].numel() for c in layers for x in (c.keys, c.values)
+            )
+        else:
+            self.model.config._attn_implementation = "eager"
+            self.cached_numbers = 64 * expected.shape[1]  # about one layer's activations
+
+
+def _agree(ours: Tensor, theirs: Tensor, share: float) -> bool:
+    return bool((ours - theirs).abs().max() <= share * theirs.abs().max())
+
+
+@dataclass(frozen=True)
+class Forked:
+    network: Transformer
+    forks: Forks
+    ready: Tensor | None = None
+    """Each context's last hidden state, until START has been stepped."""
+
+    def step(self, tokens: Tensor) -> tuple["Forked", Readout]:
+        network, forks = self.network, replace(self.forks, kept=[])
+        if self.ready is not None:
+            return Forked(network, forks), network.readout(self.ready[forks.seating.context])
+        written = forks.past[0].keys.shape[2] if forks.past else 0
+        positions = forks.lengths[forks.seating.context] + written
+        hidden = network.run((tokens - FIRST_WORD).clamp(min=0), positions, forks)
+        row = torch.arange(len(tokens), device=tokens.device)
+        return Forked(network, replace(forks, past=forks.kept, parents=row)), network.readout(
+            hidden
+        )
+
+    def select(self, rows: Tensor) -> "Forked":
+        """No cache moves yet. The next step gathers each layer's as it comes to it."""
+        seating, parents = self.forks.seating.select(rows), self.forks.parents[rows.flatten()]
+        return replace(self, forks=replace(self.forks, seating=seating, parents=parents))
+
+
+@dataclass(frozen=True)
+class Rereading:
+    """The slow twin of `Forked`, which any causal model can do: no cache at all."""
+
+    network: Transformer
+    contexts: Tensor  # [N, S]
+    given: Tensor  # [N, t], START and the ending so far
+
+    def step(self, tokens: Tensor) -> tuple["Rereading", Readout]:
+        given = torch.cat([self.given, tokens[:, None]], dim=1)
+        every = self.network.read(self.contexts, F.pad(given[:, 1:], (0, 1)))
+        return replace(self, given=given), every[given.shape[1] - 1 :: given.shape[1]]
+
+    def select(self, rows: Tensor) -> "Rereading":
+        return Rereading(self.network, self.contexts[rows.flatten()], self.given[rows.flatten()])

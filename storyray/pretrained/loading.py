@@ -1,0 +1,105 @@
+"""Models from the Hub, a folder or a run. None of their code is run, and nothing is unpickled."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+from huggingface_hub import try_to_load_from_cache
+from safetensors import SafetensorError
+
+from storyray.errors import StoryrayError
+
+CAUSAL, ENCODER, CLASSIFIER = (
+    "AutoModelForCausalLM",
+    "AutoModel",
+    "AutoModelForSequenceClassification",
+)
+
+# A configuration could otherwise name kernels on the Hub as its attention.
+_OWN_CODE: dict[str, Any] = {"trust_remote_code": False, "attn_implementation": "eager"}
+_DIGESTED = 1024  # numbers of each tensor
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """What `transformers` would warn of, such as weights that it lacks, is checked here."""
+    logging = transformers.utils.logging
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()
+
+
+@contextmanager
+def _loading(name: str) -> Iterator[None]:
+    try:
+        with quietly():
+            yield
+    except (ImportError, OSError, SafetensorError, ValueError) as error:
+        cause = str(error).strip().splitlines()[0]
+        if "trust_remote_code" in str(error):
+            cause = "it brings its own code, which storyray never runs."
+        raise StoryrayError(f"Cannot load {name}: {cause}") from None
+
+
+def load_tokenizer(name: str) -> Any:
+    with _loading(name):
+        return transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+
+
+def load_model(name: str, kind: str, revision: str | None = None) -> Any:
+    """Frozen, in float32, on the CPU. It stays in evaluation mode, since its dropout would draw
+    from torch's own generator, and no run could be repeated."""
+    with _loading(name):
+        model, found = getattr(transformers, kind).from_pretrained(
+            name,
+            revision=revision,
+            dtype=torch.float32,
+            use_safetensors=True,
+            output_loading_info=True,
+            **_OWN_CODE,
+        )
+    if missing := sorted(key for key in found["missing_keys"] if not key.startswith("pooler.")):
+        raise StoryrayError(
+            f"{name} is another kind of model: as {type(model).__name__}, it would have random "
+            f"weights for {missing[0]}."
+        )
+    return model.eval().requires_grad_(False)
+
+
+def revision_of(name: str) -> str | None:
+    """The commit of a Hub model that has just been loaded. A folder has none."""
+    file = None if Path(name).is_dir() else try_to_load_from_cache(name, "config.json")
+    return Path(file).parent.name if isinstance(file, str) else None
+
+
+def config_of(model: Any) -> dict[str, Any]:
+    values = json.loads(model.config.to_json_string(use_diff=False))
+    return {key: value for key, value in values.items() if not key.startswith("_")}
+
+
+def blank_model(config: Mapping[str, Any], kind: str) -> Any:
+    """As `load_model`, from the output of `config_of`, for weights that a run holds."""
+    with _loading("the run's model"), torch.random.fork_rng(devices=[]):
+        built = transformers.AutoConfig.for_model(**config)
+        model = getattr(transformers, kind).from_config(built, dtype=torch.float32, **_OWN_CODE)
+    return model.eval().requires_grad_(False)
+
+
+def digest_of(model: Any) -> str:
+    """Of numbers from all over each tensor, which is instant at any size."""
+    digest = hashlib.sha256()
+    for parameter in model.parameters():
+        numbers = parameter.detach().flatten()
+        digest.update(numbers[:: 1 + len(numbers) // _DIGESTED].numpy().tobytes())
+    return digest.hexdigest()

@@ -1,0 +1,67 @@
+"""A tuned generator as a folder that plain `transformers` loads, and decodes as storyray does."""
+
+import copy
+from dataclasses import asdict, replace
+from pathlib import Path, PurePath
+from typing import Any
+
+import tokenizers
+import transformers
+from tokenizers import processors
+
+from storyray.data.tokenizer import Tokenizer
+from storyray.models.generator import Generator
+from storyray.pretrained.generator import Notation, Transformer
+from storyray.pretrained.loading import quietly
+
+
+def save_for_transformers(
+    generator: Generator, tokenizer: Tokenizer, length: int, folder: Path
+) -> dict[str, Any]:
+    """Returns the notes by which storyray reads the same files."""
+    assert isinstance(generator, Transformer)
+    with quietly():
+        plain_model(generator, length).save_pretrained(folder)
+        _opening_each_text(tokenizer, generator.notation).save_pretrained(folder)
+    origin = replace(generator.origin, name=PurePath(generator.origin.name).name)
+    return {"notation": asdict(generator.notation), "origin": asdict(origin)}
+
+
+def plain_model(generator: Transformer, length: int) -> Any:
+    """A copy of its model, with any adapters added into the weights, that writes one ending."""
+    model, notation = copy.deepcopy(generator.model), generator.notation
+    model.config._attn_implementation = "eager"
+    for name, module in list(model.named_modules()):
+        if hasattr(module, "base_layer"):
+            module.merge()
+            model.set_submodule(name, module.base_layer)
+    vars(model).pop("peft_config", None)
+    spare = range(notation.vocabulary, len(model.get_output_embeddings().weight))
+    model.generation_config = transformers.GenerationConfig(
+        do_sample=False,
+        min_new_tokens=1,  # after a sentence, the likeliest token is the one that closes it
+        max_new_tokens=length,
+        bos_token_id=notation.opening,
+        eos_token_id=notation.closing,
+        pad_token_id=notation.closing,
+        suppress_tokens=[t for t in (*notation.unwritten, *spare) if t != notation.closing] or None,
+    )
+    return model
+
+
+def _opening_each_text(tokenizer: Tokenizer, notation: Notation) -> Any:
+    backend = tokenizers.Tokenizer.from_str(tokenizer.serialized)
+    opening, closing = map(backend.id_to_token, (notation.opening, notation.closing))
+    backend.post_processor = processors.TemplateProcessing(
+        single=[opening, "$A"], special_tokens=[(opening, notation.opening)]
+    )
+    return transformers.PreTrainedTokenizerFast(
+        tokenizer_object=backend,
+        bos_token=opening,
+        eos_token=closing,
+        pad_token=closing,
+        padding_side="left",
+        split_special_tokens=True,
+        clean_up_tokenization_spaces=False,
+        model_input_names=["input_ids", "attention_mask"],
+    )

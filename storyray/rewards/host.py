@@ -1,0 +1,92 @@
+"""The process in which a user's function runs. It is a script, and imports nothing of storyray.
+
+It reads a JSON list of texts from each line, and answers with `scores` or an `error`. The first
+answer, which comes unasked, says whether the function could be imported.
+"""
+
+import faulthandler
+import importlib
+import json
+import os
+import queue
+import signal
+import sys
+import threading
+import traceback
+from collections.abc import Callable
+from operator import attrgetter
+from typing import Any, TextIO
+
+SECONDS_TO_IMPORT = 300
+
+
+class Misbehaved(Exception):
+    pass
+
+
+def checked(returned: Any, texts: list[str]) -> list[float]:
+    """Takes a list, an array or a tensor."""
+    try:
+        if isinstance(returned, str | bytes | dict | set):
+            raise TypeError
+        values = list(returned.tolist() if hasattr(returned, "tolist") else returned)
+    except TypeError:
+        raise Misbehaved(f"returned {returned!r:.60}, and not a list of numbers") from None
+    if len(values) != len(texts):
+        raise Misbehaved(f"returned {len(values)} scores for {len(texts)} texts")
+    for value, text in zip(values, texts, strict=True):
+        if not (hasattr(value, "__float__") and abs(float(value)) < 1e30):
+            raise Misbehaved(
+                f"returned {value!r:.60} for {text!r:.200}. Each must be a finite number"
+            )
+    return list(map(float, values))
+
+
+def _answer(work: Callable[[], Any], seconds: float, answers: TextIO) -> None:
+    # Its timer needs no interpreter lock, so it ends even a call that is stuck in C.
+    faulthandler.dump_traceback_later(seconds, exit=True, file=answers)
+    try:
+        answer = {"scores": work()}
+    except Misbehaved as error:
+        answer = {"error": str(error)}
+    except (Exception, SystemExit) as error:
+        last = traceback.extract_tb(error.__traceback__)[-1]
+        place = (
+            ""
+            if last.filename.startswith(("<", __file__))
+            else f", at {last.filename}:{last.lineno}"
+        )
+        answer = {"error": f"raised {type(error).__name__}: {error}{place}"}
+    faulthandler.cancel_dump_traceback_later()
+    print(json.dumps(answer), file=answers, flush=True)
+
+
+def _listen(requests: TextIO, heard: "queue.SimpleQueue[str]") -> None:
+    for line in requests:
+        heard.put(line)
+    os._exit(0)  # whoever asked is gone, perhaps in the middle of a call
+
+
+def _serve(name: str, seconds: float, path: list[str]) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the process that asks
+    requests, answers = os.fdopen(os.dup(0)), os.fdopen(os.dup(1), "w")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    os.dup2(2, 1)  # so that the function may print
+    heard: queue.SimpleQueue[str] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=(requests, heard), daemon=True).start()
+    sys.path[:], (module, _, attribute), found = path, name.partition(":"), []
+
+    def load() -> None:
+        found.append(attrgetter(attribute)(importlib.import_module(module)))
+
+    def call() -> list[float]:
+        return checked(found[0](list(texts)), texts)
+
+    _answer(load, max(seconds, SECONDS_TO_IMPORT), answers)
+    while found:
+        texts = json.loads(heard.get())
+        _answer(call, seconds, answers)
+
+
+if __name__ == "__main__":
+    _serve(*json.loads(sys.argv[1]))

@@ -1,0 +1,57 @@
+"""An export is a run cut down to what writing needs, so every command that writes can open one."""
+
+from pathlib import Path, PurePath
+from typing import Any
+
+from storyray.config.loading import flatten, replace, to_yaml
+from storyray.config.settings import Settings
+from storyray.runs.endings import EndingRun
+from storyray.runs.files import write_atomically, write_json, write_tensors
+from storyray.runs.folder import Run
+from storyray.runs.narrative import NarrativeRun
+from storyray.runs.networks import Networks, Stage
+from storyray.storage import Place
+
+
+def public_settings(run: Run[Any, Any]) -> Settings:
+    """With each model's folder cut to its name."""
+    settings: Settings = run.settings
+    texts = ((key, value) for key, value in flatten(settings).items() if isinstance(value, str))
+    return replace(settings, {k: PurePath(v).name for k, v in texts if PurePath(v).is_absolute()})
+
+
+def export_endings(run: EndingRun, stage: Stage, folder: Path) -> None:
+    networks, made, settings = run.networks, Networks(folder), run.settings
+    if networks.discriminator_file(stage).exists():
+        _copy(networks.discriminator_file(stage), made.discriminator_file(stage))
+    if settings.generator.pretrained is None:
+        _copy(networks.generator_file(stage), made.generator_file(stage))
+        _copy(run.path / "tokenizer.json", folder / "tokenizer.json")
+    else:
+        from storyray.pretrained.sharing import save_for_transformers
+
+        generator, length = networks.load_policy(stage).generator, settings.data.ending_length
+        notes = save_for_transformers(generator, run.tokenizer, length, folder)
+        write_tensors(made.generator_file(stage), {}, notes)
+    _describe(run, folder)
+
+
+def export_narrator(run: NarrativeRun, folder: Path) -> None:
+    run.load_actor()  # which refuses a run that has not finished
+    made = NarrativeRun(folder)
+    for phase in run.settings.PHASES:
+        _copy(run.model_file(phase), made.model_file(phase))
+    _copy(run.stories_file, made.stories_file)
+    _describe(run, folder)
+
+
+def _describe(run: Run[Any, Any], folder: Path) -> None:
+    record = run.record | {"export": True}
+    record["data"]["source"] = PurePath(record["data"]["source"]).name
+    write_atomically(folder / "settings.yaml", to_yaml(public_settings(run)))
+    write_json(folder / "results.json", run.results)
+    write_json(folder / "run.json", record)
+
+
+def _copy(source: Place, target: Place) -> None:
+    write_atomically(target, source.read_bytes())

@@ -1,0 +1,72 @@
+"""The networks that a run begins with."""
+
+import numpy as np
+
+from storyray.config.endings import EndingSettings
+from storyray.data.corpus import Corpus
+from storyray.data.tokenizer import Tokenizer
+from storyray.errors import StoryrayError
+from storyray.models.discriminator import Discriminator, DiscriminatorShape, LstmDiscriminator
+from storyray.models.policy import Policy
+from storyray.models.randomness import seeded
+from storyray.models.seq2seq import Seq2Seq, Seq2SeqShape
+from storyray.rewards.text import TextDiscriminator
+
+_SENTENCES_FOR_A_VOCABULARY = 100_000
+
+
+def new_policy(settings: EndingSettings, tokenizer: Tokenizer) -> Policy:
+    chosen, limits = settings.generator, settings.data
+    with seeded(settings.seed, "generator"):
+        if chosen.pretrained is None:
+            sizes = chosen.model_dump(exclude={"pretrained", "lora_rank"})
+            return Policy(Seq2Seq(Seq2SeqShape(len(tokenizer), **sizes)), tokenizer.banned)
+        from storyray.pretrained import adapting
+
+        generator = adapting.new_transformer(chosen.pretrained, chosen.lora_rank, tokenizer)
+    if limits.max_context_tokens + limits.ending_length >= generator.reach:
+        raise StoryrayError(
+            f"{chosen.pretrained} reads at most {generator.reach} tokens. Set "
+            f"data.max_context_tokens below {generator.reach - limits.ending_length}, with "
+            "another --out."
+        )
+    return adapting.policy_of(generator)
+
+
+def new_discriminator(
+    settings: EndingSettings, policy: Policy, tokenizer: Tokenizer, corpus: Corpus
+) -> Discriminator:
+    """`tokenizer` is the generator's, and `corpus` is in its tokens."""
+    chosen = settings.discriminator
+    with seeded(settings.seed, "discriminator"):
+        if chosen.encoder is not None:
+            from storyray.pretrained.encoder import EncoderDiscriminator
+            from storyray.pretrained.tokenizer import borrow_tokenizer
+
+            borrowed, tuned = borrow_tokenizer(chosen.encoder), chosen.encoder_rate > 0
+            encoder = EncoderDiscriminator.new(chosen.encoder, borrowed, chosen.dropout, tuned)
+            return TextDiscriminator(encoder, tokenizer, borrowed)
+        if settings.generator.pretrained is not None:
+            own = Tokenizer.train([_some_sentences(corpus, tokenizer)], settings.tokenizer)
+            reader = _lstm(settings, len(own), chosen.embedding or chosen.hidden)
+            return TextDiscriminator(reader, tokenizer, own)
+        learned = policy.generator.output_layer[0].detach()
+        network = _lstm(settings, len(learned), chosen.embedding or learned.shape[1])
+    if chosen.embedding is None:
+        centred = learned - learned.mean(0)
+        network.embedding.weight.data.copy_(centred / (centred.std() * learned.shape[1] ** 0.5))
+    return network
+
+
+def _lstm(settings: EndingSettings, vocabulary: int, embedding: int) -> LstmDiscriminator:
+    chosen = settings.discriminator
+    return LstmDiscriminator(
+        DiscriminatorShape(vocabulary, embedding, chosen.hidden, chosen.echoes, chosen.dropout)
+    )
+
+
+def _some_sentences(corpus: Corpus, tokenizer: Tokenizer) -> list[str]:
+    starts = corpus.sentence_starts
+    count = min(len(starts) - 1, _SENTENCES_FOR_A_VOCABULARY)
+    chosen = np.linspace(0, len(starts) - 2, count).astype(int)
+    return [tokenizer.decode(corpus.tokens[starts[n] : starts[n + 1]].tolist()) for n in chosen]

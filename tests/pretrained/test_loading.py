@@ -1,0 +1,90 @@
+import json
+import pickle
+import shutil
+
+import pytest
+import tokenizers
+import torch
+import transformers
+from tokenizers import decoders, models, normalizers, pre_tokenizers, trainers
+
+from storyray import StoryrayError
+from storyray.data.corpus import Corpus
+from storyray.data.sample import sample_stories
+from storyray.data.tokenizer import BorrowedTokenizer, read_tokenizer
+from storyray.models.tokens import END, FIRST_WORD
+from storyray.pretrained.adapting import new_transformer
+from storyray.pretrained.loading import CAUSAL, CLASSIFIER, load_model
+from storyray.pretrained.tokenizer import borrow_tokenizer
+
+SENTENCES = ["Mia had lost her cat.", '"Come home," she said.', "Then it came."]
+
+
+def test_a_models_own_code_is_never_run(hub, tmp_path):
+    folder = shutil.copytree(hub / "gpt2", tmp_path / "model")
+    (folder / "own.py").write_text(f"open({str(tmp_path / 'ran')!r}, 'w')")
+    own = {"model_type": "own", "auto_map": {"AutoConfig": "own.Config", CAUSAL: "own.Model"}}
+    (folder / "config.json").write_text(json.dumps(own))
+
+    with pytest.raises(StoryrayError, match="its own code, which storyray never runs"):
+        load_model(str(folder), CAUSAL)
+    assert not (tmp_path / "ran").exists()
+
+
+def test_pickled_weights_and_missing_ones_are_refused(hub, tmp_path):
+    folder = shutil.copytree(hub / "gpt2", tmp_path / "model")
+    torch.save(load_model(str(folder), CAUSAL).state_dict(), folder / "pytorch_model.bin")
+    (folder / "model.safetensors").unlink()
+
+    with pytest.raises(StoryrayError, match=r"Cannot load.*safetensors"):
+        load_model(str(folder), CAUSAL)
+    with pytest.raises(StoryrayError, match="random weights for classifier"):
+        load_model(str(hub / "bert"), CLASSIFIER)
+
+
+def sentencepiece_like(folder, legacy):
+    """Llama 2's way of marking a word's start, or the later one."""
+    backend = tokenizers.Tokenizer(models.BPE())
+    backend.pre_tokenizer, backend.decoder = pre_tokenizers.Metaspace(), decoders.Metaspace()
+    texts = [*SENTENCES, "It is. So", *next(sample_stories(1)).sentences]
+    backend.train_from_iterator(texts, trainers.BpeTrainer(vocab_size=90, show_progress=False))
+    if legacy:
+        marks = [normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")]
+        backend.normalizer, backend.pre_tokenizer = normalizers.Sequence(marks), None
+    transformers.PreTrainedTokenizerFast(tokenizer_object=backend).save_pretrained(folder)
+    return folder
+
+
+@pytest.mark.parametrize("style", ["bytes", "metaspace", "legacy"])
+def test_sentences_are_spelt_as_they_are_in_running_text(hub, tmp_path, style):
+    folder = hub / "gpt2" if style == "bytes" else sentencepiece_like(tmp_path, style == "legacy")
+    tokenizer = borrow_tokenizer(str(folder))
+
+    each, (whole,) = tokenizer.encode(SENTENCES), tokenizer.encode([" ".join(SENTENCES)])
+
+    assert [token for tokens in each for token in tokens[:-1]] == whole[:-1]
+    assert list(map(tokenizer.decode, each)) == SENTENCES
+
+
+def test_a_special_token_in_a_story_is_text_and_cannot_be_written(hub):
+    name, text = str(hub / "gpt2"), "She typed <s> and left."
+    tokenizer = borrow_tokenizer(name)
+    _, bias = new_transformer(name, None, tokenizer).output_layer
+
+    for copy in (
+        tokenizer,
+        pickle.loads(pickle.dumps(tokenizer)),
+        read_tokenizer(tokenizer.serialized),
+    ):
+        (tokens,) = copy.encode([text])
+        assert copy.decode(tokens) == text
+        assert not bias[tokens].any()
+    newline = tokenizer.backend.token_to_id("Ċ")
+    assert (bias[[FIRST_WORD, FIRST_WORD + newline]] < -1000).all()
+
+
+def test_a_vocabulary_beyond_16_bits_keeps_its_ids():
+    backend = tokenizers.Tokenizer(models.WordLevel({f"w{n}": n for n in range(70_000)}, "w0"))
+    corpus = Corpus.encode([[["w69999"]]], BorrowedTokenizer(backend.to_str()))
+
+    assert corpus.targets(corpus.endings).tolist() == [[69_999 + FIRST_WORD, END]]

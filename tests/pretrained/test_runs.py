@@ -1,0 +1,112 @@
+"""Whole runs with a pretrained generator, a pretrained encoder, or both."""
+
+import shutil
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+import storyray
+from storyray import StoryrayError
+from storyray.data.corpus import encode_contexts
+from storyray.models.discriminator import human_probability
+from storyray.models.inference import Sampler, Scorer
+from storyray.models.policy import Sampling
+from storyray.models.tokens import split_sentences
+from storyray.models.weights import flatten_weights, learned
+from storyray.runs.files import read_tensors
+from tests import toy
+from tests.local import TINY, borrowing, column, train_locally, weights
+from tests.transformer import save_model
+
+CONTEXT = "Mia had lost her cat. She searched every street."
+
+
+def test_samplers_and_the_trainer_agree_and_both_networks_learn(borrowed, kind):
+    run, _ = borrowed(kind)
+
+    assert max(column(run, "adversarial", "log_prob_gap")) < 1e-4
+    for file in (run.networks.generator_file, run.networks.discriminator_file):
+        before, after = (read_tensors(file(stage))[0] for stage in ("mle", "adversarial"))
+        assert sum(not torch.equal(before[name], after[name]) for name in before) > len(before) / 2
+
+
+@pytest.mark.parametrize("kind", toy.KINDS[1:])
+def test_a_stopped_run_resumes_to_the_same_weights(borrowed, kind, tmp_path):
+    unbroken, overrides = borrowed(kind)
+    stops = {("mle", 3), ("discriminator", 2), ("adversarial", 3)}
+
+    def stop(progress):
+        if (progress.phase, progress.step) in stops:
+            stops.remove((progress.phase, progress.step))
+            raise KeyboardInterrupt
+
+    for _ in range(3):
+        with pytest.raises(KeyboardInterrupt):
+            train_locally(tmp_path, *overrides, "logging.checkpoint_seconds=0", report=stop)
+
+    assert torch.equal(weights(train_locally(tmp_path, *overrides)), weights(unbroken))
+
+
+def test_with_lora_only_the_adapters_travel_and_are_stored(borrowed):
+    run, _ = borrowed("llama with lora")
+    policy = run.networks.load_policy("adversarial")
+    adapters = sum(p.numel() for name, p in policy.named_parameters() if "lora_" in name)
+
+    assert len(flatten_weights(policy)) == adapters > 0
+    held = run.checkpoints.latest("adversarial").tensors
+    names = [*read_tensors(run.networks.generator_file("mle"))[0], *held]
+    assert all("lora_" in name for name in names if "model.model" in name)
+
+
+def test_a_branch_scores_as_its_text_would_however_it_was_spelt(borrowed, kind):
+    run, _ = borrowed(kind)
+    policy, network = run.networks.load_policy("mle"), run.networks.load_discriminator("mle")
+    tokenizer, stories = run.tokenizer, [story[:-1] for story in run.held_out("test")[:3]]
+    contexts, setup = encode_contexts(stories, tokenizer, 96), toy.hardware("cpu")
+    tokens = Sampler(policy, setup).sample(contexts, torch.arange(3), 2, 6, Sampling()).tokens
+
+    scores = Scorer(network, setup).scores(contexts, tokens)
+
+    respelt = 0
+    for row, branch in ((0, 0), (0, 3), (1, 1), (1, 10), (2, 0), (2, 6)):
+        written = tokens[row, branch].tolist()
+        (spelt,) = tokenizer.encode([tokenizer.decode(written)])
+        own = network(split_sentences(contexts[row, None]), torch.tensor([[spelt]]))
+        assert_close(scores[row, branch], human_probability(own)[0, 0], atol=1e-4, rtol=0)
+        respelt += spelt[:-1] != [token for token in written if token > 2]
+    assert respelt, "an untrained generator should spell some text oddly"
+
+
+def test_a_frozen_encoder_stays_as_it_was_and_does_not_travel(hub, tmp_path):
+    frozen = (*borrowing(hub, encoder=True), "discriminator.encoder_rate=0")
+    network = train_locally(tmp_path, *TINY, *frozen).networks.load_discriminator("adversarial")
+
+    from storyray.pretrained.loading import ENCODER, load_model
+
+    original = load_model(str(hub / "bert"), ENCODER).state_dict()
+    assert_close(network.reader.encoder.state_dict(), original, atol=0, rtol=0)
+    assert not any("encoder" in name for name in learned(network))
+
+
+@pytest.mark.parametrize("lora", [False, True])
+def test_only_a_lora_run_needs_its_base_model_again_and_the_same_one(hub, tmp_path, lora):
+    shutil.copytree(hub / "gpt2", tmp_path / "hub" / "gpt2")
+    run = train_locally(tmp_path / "run", *TINY, *borrowing(tmp_path / "hub", "gpt2", lora))
+    before = list(storyray.generate(run.path, CONTEXT))
+
+    save_model(tmp_path / "hub" / "gpt2", "gpt2", seed=1)
+
+    if lora:
+        with pytest.raises(StoryrayError, match="has other weights than when this run"):
+            storyray.generate(run.path, CONTEXT)
+    else:
+        shutil.rmtree(tmp_path / "hub")
+        assert list(storyray.generate(run.path, CONTEXT)) == before
+
+
+def test_a_context_that_the_model_has_no_positions_for_is_refused(tmp_path):
+    save_model(tmp_path / "gpt2", "gpt2", n_positions=64)
+
+    with pytest.raises(StoryrayError, match=r"reads at most 64 tokens.*below 40"):
+        train_locally(tmp_path / "run", *TINY, *borrowing(tmp_path, "gpt2"))

@@ -1,0 +1,71 @@
+"""Reward functions, good and bad, as users write them."""
+
+import os
+import re
+import sys
+import time
+
+
+def brevity(texts):
+    print("a reward may print", file=sys.stdout)
+    return [-len(text) / 100 for text in texts]
+
+
+def as_array(texts):
+    import numpy as np
+
+    return np.array([len(text) for text in texts], np.float32)
+
+
+def as_truths(texts):
+    return (text.startswith("Ž") for text in texts)
+
+
+def sentences(texts):
+    return [text.count(".") for text in texts]
+
+
+def voyages(texts):
+    return [len(re.findall("cabin|anchor", text)) for text in texts]
+
+
+def only_a_few(texts):
+    if len(texts) > 2:
+        raise ValueError("too many")
+    return brevity(texts)
+
+
+def raises(texts):
+    return 1 / 0
+
+
+def sleeps(texts):
+    time.sleep(600)
+
+
+def backtracks(texts):
+    re.fullmatch(r"(a+)+b", "a" * 99)  # which holds the interpreter's lock
+
+
+def not_a_number(texts):
+    return [0.0, float("nan")]
+
+
+def too_few(texts):
+    return [1.0]
+
+
+def one_for_all(texts):
+    return 1.0
+
+
+def columns(texts):
+    return [[1.0, 2.0] for _ in texts]
+
+
+def exits(texts):
+    sys.exit(3)
+
+
+def dies(texts):
+    os._exit(3)

@@ -1,0 +1,57 @@
+"""Tiny random Hugging Face models: as toy generators, and saved as the Hub's are."""
+
+import torch
+import transformers
+from tokenizers import BertWordPieceTokenizer, ByteLevelBPETokenizer
+
+from storyray.data.sample import sample_stories
+from storyray.models.tokens import FIRST_WORD
+from storyray.pretrained.adapting import tunable
+from storyray.pretrained.generator import Notation, Origin, Transformer
+
+SIZES = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 4}
+_MAKERS = {
+    "bert": transformers.AutoModel,
+    "distilbert": transformers.AutoModelForSequenceClassification,
+}
+
+
+def make_model(kind, vocabulary, seed=0, spread=0.25, **changes):
+    torch.manual_seed(seed)
+    sizes = SIZES | {"vocab_size": vocabulary, "intermediate_size": 16, "hidden_dim": 16}
+    sizes |= {"bos_token_id": 0, "eos_token_id": 0, "pad_token_id": 0}
+    if kind in ("llama", "mistral", "granite", "gemma2"):
+        sizes |= {"num_key_value_heads": 2, "head_dim": 4}
+    config = transformers.AutoConfig.for_model(kind, **sizes | changes, initializer_range=spread)
+    maker = _MAKERS.get(kind, transformers.AutoModelForCausalLM)
+    return maker.from_config(config, attn_implementation="eager").eval()
+
+
+def make_generator(kind, vocabulary, seed=0, lora_rank=None, **changes):
+    """Its opening and closing tokens lie beyond the words."""
+    words = vocabulary - FIRST_WORD
+    model = tunable(make_model(kind, words + 2, seed, **changes), lora_rank)
+    for name, parameter in model.named_parameters():
+        if "lora_B" in name:  # which begins as zeros, and would hide a mistake
+            parameter.data.normal_(std=0.1)
+    return Transformer(
+        model, Notation(words, words, words + 1, []), Origin(kind, None, "", lora_rank)
+    )
+
+
+def save_model(folder, kind, seed=0, **changes):
+    texts = [sentence for story in sample_stories(50) for sentence in story.sentences]
+    if kind in _MAKERS:
+        learner = BertWordPieceTokenizer()
+        learner.train_from_iterator(texts, 300, show_progress=False)
+        learner = BertWordPieceTokenizer(learner.get_vocab())  # which now adds [CLS] and [SEP]
+        marks = {"pad_token": "[PAD]", "model_input_names": ["input_ids", "attention_mask"]}
+    else:
+        learner = ByteLevelBPETokenizer()
+        learner.train_from_iterator(texts, 400, special_tokens=["<s>"], show_progress=False)
+        marks = {"bos_token": "<s>", "eos_token": "<s>"}
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=learner._tokenizer, **marks)
+    tokenizer.save_pretrained(folder)
+    model = make_model(kind, len(tokenizer), seed, **changes)
+    model.save_pretrained(folder)
+    return tokenizer, model
