@@ -87,7 +87,7 @@ class Remote:
         with self._reached() as (filesystem, path):
             filesystem.pipe_file(path, content)
 
-    def unlink(self, missing_ok: bool = True) -> None:
+    def unlink(self) -> None:
         with suppress(FileNotFoundError), self._reached() as (filesystem, path):
             filesystem.rm_file(path)
 
@@ -110,6 +110,22 @@ class Remote:
 
 
 Place = Path | Remote
+
+
+@contextmanager
+def writing(path: Place) -> Iterator[None]:
+    """A full disk or a missing bucket is the user's to mend."""
+    try:
+        yield
+    except OSError as error:
+        raise StoryrayError(f"Cannot write {path}: {error.strerror or error}.") from None
+
+
+def size_of(file: Place) -> int:
+    if isinstance(file, Path):
+        return file.stat().st_size
+    with file._reached() as (filesystem, path):
+        return int(filesystem.size(path))
 
 
 def locate(path: "str | Place") -> Place:

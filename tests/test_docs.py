@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from storyray.config.loading import declared, load_settings
+from storyray.config.loading import as_declared, declared, load_settings
 from storyray.config.reference import markdown_table
 from storyray.config.settings import SYSTEMS
 from storyray.config.sweep import load_sweep
@@ -28,7 +28,7 @@ def test_the_sweeps_page_matches_the_declarations_and_its_example_loads(tmp_path
 
 
 def test_every_logged_metric_is_explained(tiny, narrated):
-    page = (ROOT / "docs" / "runs.md").read_text("utf-8")
+    page = (ROOT / "docs" / "metrics.md").read_text("utf-8")
     rows = tiny.metrics.rows() + narrated.metrics.rows()
     assert {name for row in rows for name in row if f"`{name}`" not in page} == set()
 
@@ -42,7 +42,9 @@ def test_the_settings_and_links_that_a_page_names_exist(page):
     sections = "|".join({key.split(".")[0] for key in keys if "." in key})
 
     named = set(re.findall(rf"[` ]((?:{sections})(?:\.[a-z_]+)+)[`=]", text))
-    assert named - {"tokenizer.json"} <= keys.keys()
+    assert set(map(as_declared, named - {"tokenizer.json"})) <= keys.keys()
     for target, anchor in re.findall(r"\]\(([\w/.]+)#?([\w-]*)\)", text):
-        headings = re.findall(r"^#+ (.*)", (page.parent / target).read_text("utf-8"), re.MULTILINE)
+        headings = re.findall(
+            r"^#+ (.*)", (page.parent / target).read_text("utf-8", "ignore"), re.MULTILINE
+        )
         assert anchor in {"", *(h.lower().replace("`", "").replace(" ", "-") for h in headings)}

@@ -17,6 +17,7 @@ from storyray.runs.endings import EndingRun
 from storyray.runs.files import write_atomically
 from storyray.runs.folder import Run
 from storyray.runs.narrative import NarrativeRun
+from storyray.runs.starting import differing
 from storyray.runs.systems import open_run
 from storyray.storage import Place, locate
 
@@ -49,10 +50,10 @@ def examine(paths: Sequence[str | Place], options: Mapping[str, Any]) -> Finding
     ours = setup_of(runs[0])
     for run in runs[1:]:
         theirs = setup_of(run)
-        if differing := [key for key in ours if key in theirs and theirs[key] != ours[key]]:
+        if keys := ["system"] if run.SYSTEM != runs[0].SYSTEM else list(differing(ours, theirs)):
             raise StoryrayError(
                 f"{run.path} is not another seed or a control of {runs[0].path}: they differ in "
-                f"{', '.join(differing)}. `storyray report` shows different set-ups side by side."
+                f"{', '.join(keys)}. `storyray report` shows different set-ups side by side."
             )
     (found,) = _compare(runs, options, reuse=False)
     if isinstance(found, NarrativeComparison):

@@ -11,7 +11,7 @@ from storyray.runs.exporting import export_endings, export_narrator
 from storyray.runs.files import empty_folder, write_atomically
 from storyray.runs.narrative import NarrativeRun
 from storyray.runs.systems import open_run
-from storyray.storage import Place
+from storyray.storage import Place, writing
 
 log = logging.getLogger(__name__)
 
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 def export(run: str | Place, out: str | Path, *, stage: str | None = None) -> Path:
     """Writes a model folder to share, whole or not at all. `stage` is by default the last."""
     opened, folder = open_run(run).require_whole(), empty_folder(out)
-    try:
+    with writing(folder):
         folder.parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(prefix=".storyray-", dir=folder.parent) as scratch:
             (partial := Path(scratch, "export")).mkdir()
@@ -29,8 +29,6 @@ def export(run: str | Place, out: str | Path, *, stage: str | None = None) -> Pa
                 _of_narrator(NarrativeRun(opened.path), stage, partial)
             write_atomically(partial / "README.md", model_card(opened, stage))
             partial.replace(folder)
-    except OSError as error:
-        raise StoryrayError(f"Cannot export to {folder}: {error}.") from None
     return folder
 
 

@@ -28,7 +28,7 @@ def bench_forking(
 ) -> dict[str, Any]:
     """Times M = 4 completions of every prefix of an ending to each of 8 contexts, unscored.
 
-    Both sides have the same precision. Ours also draws the endings, and keeps its adapters apart.
+    Both sides have the same precision. Ours also draws the endings.
     """
     figures = _compare(policy, stored, repeats, hardware)
     float32 = replace(hardware, dtype=torch.float32)

@@ -12,7 +12,7 @@ import typer
 import storyray
 from storyray.cli import bench, cluster, evaluation
 from storyray.cli.options import Address, AsJson, Data, Overrides, Reuse, RunFolder, TrainingData
-from storyray.cli.progress import Notices, console, resumable
+from storyray.cli.progress import Notices, resumable, say
 from storyray.cli.tables import print_json, print_results
 from storyray.errors import StoryrayError
 
@@ -40,7 +40,7 @@ def main() -> None:
     try:
         app(prog_name="storyray")
     except StoryrayError as error:
-        console.print(f"Error: {error}", style="red")
+        say(f"Error: {error}", "red")
         sys.exit(1)
 
 

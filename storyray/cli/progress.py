@@ -1,6 +1,7 @@
 """Training progress on standard error: live in a terminal, and plain lines anywhere else."""
 
 import logging
+import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -37,13 +38,16 @@ _SHOWN = {
 }
 
 
+def say(message: str, style: str | None = None) -> None:
+    """A message may quote a file's name or a user's code, with codes that drive a terminal."""
+    console.print(re.sub("[\x00-\x09\x0b-\x1f\x7f-\x9f]", " ", message), style=style)
+
+
 class Notices(logging.Handler):
     """Prints through the console, so that a message lands above the live display."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        console.print(
-            record.getMessage(), style="yellow" if record.levelno > logging.INFO else None
-        )
+        say(record.getMessage(), "yellow" if record.levelno > logging.INFO else None)
 
 
 class _Board:

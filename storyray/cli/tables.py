@@ -4,12 +4,15 @@ import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from storyray.data.story import printable
+
 
 def print_json(value: Any) -> None:
     print(json.dumps(value, ensure_ascii=False))
 
 
 def print_table(rows: Sequence[Sequence[str]]) -> None:
+    rows = [list(map(printable, row)) for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         print(

@@ -5,7 +5,7 @@ from typing import ClassVar, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from storyray.config.rewards import DISCRIMINATOR, EndingReward, check_rewards
-from storyray.config.section import LoggingSettings, Section, model_name
+from storyray.config.section import LoggingSettings, PatienceSettings, Section, model_name
 
 
 class DataSettings(Section):
@@ -211,12 +211,10 @@ class RoleSettings(Section):
         return self
 
 
-class ResourceSettings(Section):
+class ResourceSettings(PatienceSettings):
     trainers: RoleSettings = RoleSettings()
     samplers: RoleSettings = RoleSettings()
     scorers: RoleSettings = RoleSettings()
-    wait_seconds: float = Field(900, gt=0)
-    """How long to wait for resources that are busy or still being started."""
     max_failures: int = Field(3, ge=0)
     """Times that training restarts from its checkpoint after a trainer dies."""
 

@@ -13,13 +13,14 @@ from pydantic.fields import FieldInfo
 from storyray.config.section import Section
 from storyray.config.settings import SYSTEMS, Settings
 from storyray.errors import StoryrayError
-from storyray.storage import Place, locate
+from storyray.storage import Place, locate, size_of
 
 S = TypeVar("S", bound=Section)
 Layer = tuple[str, Mapping[str, Any]]  # where some settings come from, and their values
 
 RECIPES = Path(__file__).parent / "recipes"
 MAX_RECIPE_BYTES = 64 * 1024
+_MAX_EXTENDS = 20
 
 
 def bundled_recipes() -> list[str]:
@@ -79,7 +80,22 @@ def as_declared(key: str) -> str:
 
 
 class _Loader(yaml.SafeLoader):
-    """Refuses a key given twice, of which YAML would silently keep the last."""
+    """Refuses a key given twice, of which YAML would silently keep the last, and aliases that
+    would expand to more than a file of the largest size could hold."""
+
+    def construct_document(self, node: yaml.Node) -> Any:
+        waiting = [node]
+        for _ in range(MAX_RECIPE_BYTES):
+            if not waiting:
+                return super().construct_document(node)
+            match last := waiting.pop():
+                case yaml.MappingNode():
+                    waiting += [part for pair in last.value for part in pair]
+                case yaml.SequenceNode():
+                    waiting += last.value
+            if len(waiting) > MAX_RECIPE_BYTES:
+                break
+        raise yaml.MarkedYAMLError(None, None, "its aliases expand too far", node.start_mark)
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
         names = [key.value for key, _ in node.value]
@@ -99,6 +115,12 @@ def _parse(text: str | bytes, source: str) -> Any:
         raise StoryrayError(f"{source}{line}: not valid YAML: {error.problem}.") from None
     except yaml.YAMLError:
         raise StoryrayError(f"{source}: not text that YAML can hold. Save it as UTF-8.") from None
+    except RecursionError:
+        raise StoryrayError(f"{source}: it is nested too deeply.") from None
+    except (AttributeError, KeyError, ValueError) as error:  # as from a date that does not exist
+        raise StoryrayError(
+            f"{source}: a value cannot be read ({error}). Put it in quotes."
+        ) from None
 
 
 def read_document(
@@ -115,7 +137,7 @@ def read_document(
             f"There is no {kind} '{name}'.{suggest(name, names)} "
             f"Give a YAML file or one of: {', '.join(names)}."
         )
-    if isinstance(path, Path) and path.stat().st_size > MAX_RECIPE_BYTES:
+    if size_of(path) > MAX_RECIPE_BYTES:
         raise StoryrayError(f"{path} is too large for a {kind} ({MAX_RECIPE_BYTES} bytes at most).")
     document = _parse(path.read_bytes(), str(path)) or {}
     if not isinstance(document, dict):
@@ -129,6 +151,8 @@ def read_recipe(
     path, document = read_document(name, folder, RECIPES, "recipe")
     if path in parents:
         raise StoryrayError(f"{path} extends itself.")
+    if len(parents) > _MAX_EXTENDS:
+        raise StoryrayError(f"{parents[0]} extends more than {_MAX_EXTENDS} recipes in a row.")
     base = document.pop("extends", None)
     inherited = read_recipe(str(base), path.parent, (*parents, path)) if base else []
     return [*inherited, (f"{path}: ", document)]

@@ -5,7 +5,7 @@ from typing import ClassVar, Literal, Self
 from pydantic import Field, model_validator
 
 from storyray.config.rewards import Reward, check_rewards
-from storyray.config.section import LoggingSettings, Section
+from storyray.config.section import LoggingSettings, PatienceSettings, Section
 
 
 class CorpusSettings(Section):
@@ -103,13 +103,11 @@ class DdpgSettings(Section):
     """Rounds between trials with no noise. The actor with the best return in one is kept."""
 
 
-class RunnerSettings(Section):
+class RunnerSettings(PatienceSettings):
     runners: int = Field(1, ge=0)
     """RLlib's remote env runners. With 0, stories are played in the learner's process."""
     threads: int = Field(1, ge=1)
     """Torch threads for the learner and for each runner. These networks gain little from more."""
-    wait_seconds: float = Field(900, gt=0)
-    """How long to wait for resources that are busy or still being started."""
 
 
 class NarrativeSettings(Section):

@@ -30,6 +30,13 @@ def model_name(value: str | None) -> str | None:
     return str(folder.resolve()) if value and folder.is_dir() else value
 
 
+class PatienceSettings(Section):
+    wait_seconds: float = Field(900, gt=0)
+    """How long to wait for resources that are busy or still being started."""
+    stall_seconds: float = Field(30, gt=0)
+    """Actors that owe an answer for this long, and use no processor, are restarted."""
+
+
 class LoggingSettings(Section):
     every: int = Field(10, ge=1)
     """Steps that one row of metrics averages."""

@@ -6,3 +6,9 @@ from storyray.config.narrative import NarrativeSettings
 Settings = EndingSettings | NarrativeSettings
 
 SYSTEMS: dict[str, type[Settings]] = {"endings": EndingSettings, "narrative": NarrativeSettings}
+
+
+def seconds_to_stall(settings: Settings) -> float:
+    """An actor that waits for a reward function is idle too, and the function has its own limit."""
+    rewards = settings.own_rewards.values()
+    return settings.resources.stall_seconds + sum(reward.timeout for reward in rewards)

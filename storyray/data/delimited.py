@@ -8,7 +8,7 @@ from typing import TextIO
 
 from storyray.data.layouts import EXPECTED, Layout, role_of
 from storyray.data.sentences import is_terminated
-from storyray.data.story import Story, require_decoded
+from storyray.data.story import Story, bounded_lines, require_decoded
 from storyray.errors import StoryrayError
 
 _HEADER_SEARCH_LINES = 30
@@ -34,7 +34,7 @@ def find_header(
 ) -> Header | None:
     """The early line, and the separator, that give the most columns with a `meaning`."""
     found = []
-    for number, line in enumerate(islice(file, _HEADER_SEARCH_LINES), start=1):
+    for number, line in enumerate(islice(bounded_lines(file), _HEADER_SEARCH_LINES), start=1):
         require_decoded([line], f"{name}, line {number}")
         for separator in (_NO_SEPARATOR, ",", "\t", ";", "|"):
             columns = next(csv.reader([line[:10_000]], delimiter=separator, skipinitialspace=True))

@@ -6,20 +6,21 @@ from statistics import fmean
 from typing import TextIO
 
 from storyray.data.sentences import is_terminated, split_text
-from storyray.data.story import Story, clean
+from storyray.data.story import Story, bounded_lines, clean, require_short
 
 _LINES_THAT_DECIDE = 200
 
 
 def read_plain(file: TextIO, name: str) -> Iterator[Story]:
-    sample = [texts for _, texts in _blocks(islice(_lines(file, name), _LINES_THAT_DECIDE))]
+    first = _blocks(islice(_lines(file, name), _LINES_THAT_DECIDE))
+    sample = [[text for _, text in block] for block in first]
     file.seek(0)
     several = [len(split_text(text)) > 1 for block in sample for text in block]
     wrapped = any(several) and _breaks_inside_sentences(sample)
     if not wrapped and sum(several) >= len(several) / 2:
         yield from (Story(tuple(split_text(text)), at) for at, text in _lines(file, name) if text)
         return
-    for origin, texts in _blocks(_lines(file, name)):
+    for origin, texts in map(_one_story, _blocks(_lines(file, name))):
         running = wrapped or len(texts) == 1
         yield Story(tuple(split_text(" ".join(texts)) if running else texts), origin)
 
@@ -32,15 +33,22 @@ def _breaks_inside_sentences(blocks: Sequence[Sequence[str]]) -> bool:
     return fmean(inner) < 0.5 <= fmean(is_terminated(block[-1]) for block in blocks)
 
 
-def _blocks(lines: Iterable[tuple[str, str]]) -> Iterator[tuple[str, list[str]]]:
-    """Each run of filled lines, and where it starts."""
-    for filled, group in groupby(lines, key=lambda line: bool(line[1])):
-        if filled:
-            block = list(group)
-            yield block[0][0], [text for _, text in block]
+def _blocks(lines: Iterable[tuple[str, str]]) -> Iterator[Iterator[tuple[str, str]]]:
+    """Each run of filled lines."""
+    return (group for filled, group in groupby(lines, key=lambda line: bool(line[1])) if filled)
+
+
+def _one_story(block: Iterator[tuple[str, str]]) -> tuple[str, list[str]]:
+    """Where it starts, and its lines. A file with no blank line is refused without being read."""
+    origin, first = next(block)
+    texts, size = [first], len(first)
+    for _, text in block:
+        require_short(size := size + len(text), origin)
+        texts.append(text)
+    return origin, texts
 
 
 def _lines(file: TextIO, name: str) -> Iterator[tuple[str, str]]:
-    for number, line in enumerate(file, start=1):
+    for number, line in enumerate(bounded_lines(file), start=1):
         origin = f"{name}, line {number}"
         yield origin, clean(line, origin)

@@ -22,7 +22,7 @@ from storyray.data.space import WordSpace
 from storyray.data.story import Story
 from storyray.data.tokenizer import Tokenizer, words_predicted
 from storyray.errors import StoryrayError
-from storyray.storage import Place
+from storyray.storage import Place, writing
 
 _BATCH = 2000
 _LONGEST_AUTOMATIC_ENDING = 128
@@ -109,7 +109,7 @@ def load_stories(data: str | Place, settings: DataSettings | CorpusSettings) -> 
     with tempfile.TemporaryDirectory(prefix="storyray-", ignore_cleanup_errors=True) as scratch:
         path = str(Path(scratch, "stories.arrow"))
         stories = islice(_training_stories(data), settings.max_stories)
-        with pa.ipc.new_stream(path, schema) as writer:
+        with writing(Path(path)), pa.ipc.new_stream(path, schema) as writer:
             while batch := list(islice(stories, _BATCH)):
                 columns = [story.sentences for story in batch], [story.topic for story in batch]
                 writer.write_batch(pa.record_batch(list(columns), schema=schema))

@@ -29,6 +29,7 @@ Item = TypeVar("Item")
 log = logging.getLogger(__name__)
 
 _SHORT_SHARE = 0.005
+_NO_DATA = (".", "~$", "readme", "license", "licence")
 _HUB_NAME = re.compile(r"([\w-]+)/[\w.-]+(:\w+)?")
 
 
@@ -134,14 +135,23 @@ def _files(
     """Each file's path, and its name as the user would write it."""
     if not filesystem.isdir(path):
         return [(path, data)]
+    names = {
+        file: name
+        for file in sorted(filesystem.ls(path, detail=False))
+        if not (name := PurePosixPath(file).name).lower().startswith(_NO_DATA)
+    }
     files = [
         (file, f"{data.rstrip('/')}/{name}")
-        for file in sorted(filesystem.ls(path, detail=False))
-        if (name := PurePosixPath(file).name).lower().endswith(suffixes)
-        and not name.lower().startswith((".", "~$", "readme", "license", "licence"))
+        for file, name in names.items()
+        if name.lower().endswith(suffixes)
     ]
     if not files:
         raise StoryrayError(f"{data}: the folder has no {', '.join(suffixes)} file.")
+    if others := [n for n in names.values() if not n.lower().endswith((*SUFFIXES, ".gold"))]:
+        log.warning(
+            f"{data}: passed over {len(others)} folders or files of other kinds, such as "
+            f"{others[0]!r}."
+        )
     return files
 
 

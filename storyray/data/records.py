@@ -66,6 +66,10 @@ def _parse(text: str, name: str, line: int) -> Any:
     except json.JSONDecodeError as error:
         origin = f"{name}, line {line + error.lineno - 1}"
         raise StoryrayError(f"{origin}: not valid JSON ({error.msg}).") from None
+    except (RecursionError, ValueError):
+        raise StoryrayError(
+            f"{name}, line {line}: nested too deeply, or a number too long."
+        ) from None
 
 
 def _numbered(records: Iterable[Any], name: str) -> Iterator[tuple[str, Any]]:

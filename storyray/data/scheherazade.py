@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import TextIO
 
-from storyray.data.story import Story, clean
+from storyray.data.story import Story, bounded_lines, clean, require_short
 from storyray.errors import StoryrayError
 
 _RULE = re.compile(r"#{3,}")
@@ -26,12 +26,15 @@ def read_gold_file(file: TextIO, name: str) -> Iterator[tuple[str, ...]]:
 
 def _groups(file: TextIO, name: str, labelled: bool) -> Iterator[tuple[str, tuple[str, ...]]]:
     groups: list[list[tuple[str, str]]] = [[]]
-    for number, line in enumerate(file, start=1):
+    size = 0
+    for number, line in enumerate(bounded_lines(file), start=1):
         text = clean(line, origin := f"{name}, line {number}")
         if _RULE.fullmatch(text) or (labelled and text.startswith("@")):
             groups.append([])
+            size = 0
         elif text:
             groups[-1].append((origin, text))
+            require_short(0 if labelled else (size := size + len(text)), groups[-1][0][0])
     # The ids say nothing, so a file may leave them out. Then a leading number is part of the text.
     numbered = [bool(_ID.match(text)) for group in groups for _, text in group]
     has_ids = 2 * sum(numbered) > len(numbered)

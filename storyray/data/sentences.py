@@ -2,12 +2,14 @@
 
 import re
 
+from storyray.data.story import MAX_SENTENCE_CHARACTERS
+
 _TITLES = "mr|mrs|ms|dr|prof|sgt|capt|lt|gen|rev|fr|mt|st|vs|e\\.g|i\\.e"
 # These can also close a sentence, which a capital letter after them shows.
 _SHORT_FORMS = "jr|sr|etc|inc|co|ltd|ave|blvd|lbs|oz|ft|approx|jan|feb|aug|sept|oct|nov|dec"
 _OPENERS = "a|an|the|i|he|she|it|we|you|they|his|her|my|our|their|then|but|when|after|now|so|there"
 
-_BREAK = re.compile(r"""[.!?…؟।]+["'”’»)\]]*\ |[。！？]+[」』”’）]*\ ?""", re.VERBOSE)
+_BREAK = re.compile(r"""(?<![.!?…؟।])[.!?…؟।]++["'”’»)\]]*\ |[。！？]+[」』”’）]*\ ?""", re.VERBOSE)
 _TITLE = re.compile(rf"(?<![\w'’])(?:{_TITLES})\.$", re.IGNORECASE)
 _SHORT_FORM = re.compile(rf"\b(?:{_SHORT_FORMS}|[ap]\.m)\.$", re.IGNORECASE)
 _INITIAL = re.compile(r"(?<![\w'’-])(?:[A-HJ-Z]|(?:[A-Za-z]\.)+[A-Za-z])\.$")
@@ -21,6 +23,8 @@ def split_text(text: str) -> list[str]:
     sentences, start = [], 0
     quotes_pair_up = text.count('"') % 2 == 0 and text.count("“") == text.count("”")
     for mark in _BREAK.finditer(text):
+        if mark.start() - start > 10 * MAX_SENTENCE_CHARACTERS:
+            break  # it will be refused, and looking for its end would take the square of its length
         before, after = text[start : mark.end()].rstrip(), text[mark.end() : mark.end() + 60]
         quoting = before.count('"') % 2 == 1 or before.count("“") > before.count("”")
         if not (quoting and quotes_pair_up) and _closes(before[-20:], after):

@@ -2,13 +2,16 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import TextIO
 
 from storyray.errors import StoryrayError
 
 MAX_SENTENCE_CHARACTERS = 1000
 MAX_SENTENCES = 200
+MAX_STORY_CHARACTERS = 2 * MAX_SENTENCES * MAX_SENTENCE_CHARACTERS
+"""As it is saved, with room for white space. Longer text is refused before any work on it."""
 
 _UNDECODED = re.compile("[\x00\ud800-\udfff]")
 _COLOURS = re.compile("\x1b\\[[0-9;]*m")
@@ -46,12 +49,26 @@ class Story:
 
 def clean(text: str, origin: str) -> str:
     """One spelling for each accent, single spaces, and nothing that could drive a terminal."""
+    require_short(len(text), origin)
     require_decoded([text], origin)
     return printable(unicodedata.normalize("NFC", _COLOURS.sub("", text)))
 
 
 def printable(text: str) -> str:
     return _BLANKS.sub(" ", text).strip()
+
+
+def bounded_lines(file: TextIO) -> Iterator[str]:
+    """A line that is too long comes in pieces, of which `clean` refuses the first."""
+    return iter(lambda: file.readline(MAX_STORY_CHARACTERS + 1), "")
+
+
+def require_short(characters: int, origin: str) -> None:
+    if characters > MAX_STORY_CHARACTERS:
+        raise StoryrayError(
+            f"{origin}: the story runs on beyond the limit of {MAX_SENTENCES} sentences of "
+            f"{MAX_SENTENCE_CHARACTERS} characters. Are several stories run together?"
+        )
 
 
 def require_decoded(texts: Iterable[str], origin: str) -> None:

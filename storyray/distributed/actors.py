@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from storyray.distributed.placement import Plan, Share
+from storyray.distributed.stalls import restarting_if_stalled
 from storyray.errors import StoryrayError
 from storyray.models.hardware import Hardware
 from storyray.models.policy import Policy
@@ -96,8 +97,8 @@ class RayCrew:
     So branches go straight from a sampler to a scorer, and a trainer gets only endings and rewards.
     """
 
-    def __init__(self, actors: Actors) -> None:
-        self.actors = actors
+    def __init__(self, actors: Actors, stall_seconds: float) -> None:
+        self.actors, self._stall_seconds = actors, stall_seconds
         self._samplers = itertools.cycle(actors.samplers)
         self._scorers = itertools.cycle(actors.scorers)
 
@@ -118,16 +119,17 @@ class RayCrew:
                 results.append(next(self._scorers).score.remote(part, sampler.sample.remote(part)))
             else:
                 results.append(sampler.write.remote(part))
-        return partial(_gather, results)
+        return partial(self._gather, results)
 
-
-def _gather(results: list[Any]) -> Experience:
-    try:
-        return Experience.join(ray.get(results))
-    except ray.exceptions.RayTaskError as error:
-        if isinstance(error.cause, StoryrayError):  # as it was raised, without Ray's traceback
-            raise error.cause from None
-        raise
+    def _gather(self, results: list[Any]) -> Experience:
+        actors = [*self.actors.samplers, *self.actors.scorers]
+        try:
+            with restarting_if_stalled(actors, self._stall_seconds, "samplers and scorers"):
+                return Experience.join(ray.get(results))
+        except ray.exceptions.RayTaskError as error:
+            if isinstance(error.cause, StoryrayError):  # as it was raised, without Ray's traceback
+                raise error.cause from None
+            raise
 
 
 def _fetch(reference: Any) -> Tensor:

@@ -93,7 +93,7 @@ def _pools_awake() -> Iterator[list[Finding]]:
 def _examiner(node: dict[str, Any]) -> Iterator[Any]:
     gpus = node["Resources"].get("GPU", 0)
     kind: Any = ray.remote(Examiner)
-    actor = kind.options(**on_node(node), num_gpus=_SLIVER if gpus else 0).remote(gpus)
+    actor = kind.options(**on_node(node["NodeID"]), num_gpus=_SLIVER if gpus else 0).remote(gpus)
     try:
         yield actor
     finally:

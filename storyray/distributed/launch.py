@@ -20,10 +20,12 @@ from ray.train.v2.api.config import FailureConfig
 from ray.util.queue import Empty, Queue
 
 from storyray.config.endings import EndingSettings
+from storyray.config.settings import seconds_to_stall
 from storyray.distributed.actors import Actors, RayCrew
 from storyray.distributed.capacity import read_capacity
 from storyray.distributed.placement import Plan, fits, make_plan
 from storyray.distributed.process_group import FileRendezvous, NodeInterface
+from storyray.distributed.reach import on_node
 from storyray.distributed.session import environment, private_folder
 from storyray.errors import StoryrayError
 from storyray.models.policy import Policy
@@ -59,7 +61,7 @@ class Worker:
             actors = broadcast_from_rank_zero(actors)
         assert actors is not None
         torch.set_num_threads(self.plan.trainers.threads)
-        return RayCrew(actors.serving(team.rank, team.size))
+        return RayCrew(actors.serving(team.rank, team.size), seconds_to_stall(settings))
 
 
 def launch(
@@ -99,9 +101,12 @@ def _launch(
         known.clear()
         known.update(live)
 
-    here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
-    messages = Queue(actor_options={"num_cpus": 0, "label_selector": here})
-    patience = {"RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": str(resources.wait_seconds)}
+    messages = Queue(actor_options=on_node(ray.get_runtime_context().get_node_id()))
+    patience = {
+        "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": str(resources.wait_seconds),
+        # A trainer answers Train from another thread, which copying a large model can hold up.
+        "RAY_TRAIN_WORKER_HEALTH_CHECK_TIMEOUT_S": str(4 * resources.stall_seconds),
+    }
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as storage, environment(patience):
         trainer = TorchTrainer(
             lambda: _work(job, plan, settings, messages),

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
 from storyray.config.narrative import NarrativeSettings
+from storyray.config.settings import seconds_to_stall
 from storyray.data.anthology import Anthology
 from storyray.distributed.capacity import await_room, read_capacity
 from storyray.distributed.ddpg import DDPG, DDPGConfig
@@ -48,6 +49,7 @@ def running(settings: NarrativeSettings, make_envs: MakeEnvs) -> Iterator[DDPG]:
     config.env_runners(num_env_runners=resources.runners, num_cpus_per_env_runner=cpus)  # type: ignore[arg-type]
     config.fault_tolerance(delay_between_env_runner_restarts_s=0)
     config.threads, config.wait_seconds = resources.threads, resources.wait_seconds
+    config.stall_seconds = seconds_to_stall(settings)
     config.debugging(log_sys_usage=False)
     with _stderr_logged():
         algorithm = DDPG(config)

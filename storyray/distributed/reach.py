@@ -25,8 +25,7 @@ def require_lasting(folder: Place) -> None:
 
 def require_shared(folder: Place) -> None:
     """Among the nodes of the connected cluster. It leaves nothing behind."""
-    capacity = read_capacity()
-    if isinstance(folder, Remote) or capacity.private:
+    if isinstance(folder, Remote) or (capacity := read_capacity()).private:
         return
     nearest = next(each for each in (folder, *folder.parents) if each.is_dir())
     here = ray.get_runtime_context().get_node_id()
@@ -39,9 +38,9 @@ def require_shared(folder: Place) -> None:
         )
 
 
-def on_node(node: dict[str, Any]) -> dict[str, Any]:
-    """The options that put a task or an actor on one of `ray.nodes()`, however busy it is."""
-    return {"num_cpus": 0, "label_selector": {"ray.io/node-id": node["NodeID"]}}
+def on_node(node_id: str) -> dict[str, Any]:
+    """The options that put a task or an actor on a node, however busy it is."""
+    return {"num_cpus": 0, "label_selector": {"ray.io/node-id": node_id}}
 
 
 def _blind_to(folder: Path, nodes: list[dict[str, Any]]) -> list[str]:
@@ -52,7 +51,7 @@ def _blind_to(folder: Path, nodes: list[dict[str, Any]]) -> list[str]:
         raise StoryrayError(f"Cannot write to {folder}: {error.strerror}. {_CURE}") from None
     try:
         look: Any = ray.remote(lambda: marker.exists())  # a lambda, so that nodes import nothing
-        looks = [look.options(**on_node(node)).remote() for node in nodes]
+        looks = [look.options(**on_node(node["NodeID"])).remote() for node in nodes]
         answered, _ = ray.wait(looks, num_returns=len(looks), timeout=_SECONDS_TO_LOOK)
         return [
             node["NodeManagerAddress"]

@@ -22,7 +22,7 @@ from ray._raylet import AuthenticationTokenLoader, Config  # type: ignore[attr-d
 from storyray.distributed.dispatch import cluster_address
 from storyray.errors import StoryrayError
 from storyray.runs.files import staged
-from storyray.storage import Place
+from storyray.storage import Place, writing
 
 _SCRATCH = "STORYRAY_PRIVATE_RAY"
 _LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
@@ -149,7 +149,8 @@ def _init(**options: Any) -> None:
 
 def _keep_logs(scratch: Path, logs: Path) -> None:
     for session in scratch.glob("session_2*"):
-        shutil.copytree(session / "logs", logs / session.name, dirs_exist_ok=True)
+        with suppress(OSError):  # on a full disk, the run's own error is the one to show
+            shutil.copytree(session / "logs", logs / session.name, dirs_exist_ok=True)
 
 
 @contextmanager
@@ -166,6 +167,17 @@ def environment(values: Mapping[str, str]) -> Iterator[None]:
                 os.environ[name] = value
 
 
+class _LogFile(logging.FileHandler):
+    """On a full disk it loses lines in silence. The writes that matter say what is wrong."""
+
+    def handleError(self, record: logging.LogRecord) -> None:
+        pass
+
+    def close(self) -> None:
+        with suppress(OSError):
+            super().close()
+
+
 def _log_lines(data: Any, ignore_prefix: bool) -> None:
     logging.getLogger("ray").warning("\n".join(data["lines"]))
 
@@ -176,8 +188,9 @@ def _diverted_logging(logs: Path | None) -> Iterator[None]:
 
     handler: logging.Handler = logging.NullHandler()
     if logs is not None:
-        logs.mkdir(parents=True, exist_ok=True)
-        handler = logging.FileHandler(logs / "driver.log", encoding="utf-8")
+        with writing(logs):
+            logs.mkdir(parents=True, exist_ok=True)
+            handler = _LogFile(logs / "driver.log", encoding="utf-8")
         handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(name)s: %(message)s"))
     with ExitStack() as stack:
         stack.callback(handler.close)

@@ -48,6 +48,9 @@ class Generator(Protocol):
     def output_layer(self) -> tuple[Tensor, Tensor]:
         """The weight [V, E] and bias [V] that turn features into logits."""
 
+    def settle(self) -> None:
+        """Says that it will only infer, with the weights that it has now, until the next call."""
+
     def encode(self, contexts: Tensor) -> DecoderState:
         """One row for each of `contexts` [B, S], ready for START."""
 

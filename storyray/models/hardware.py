@@ -87,7 +87,7 @@ def dense(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     return product[: len(rows)].view(*inputs.shape[:-1], product.shape[1])
 
 
-def packed_dense(weight: Tensor, bias: Tensor, rows: int) -> Callable[[Tensor], Tensor]:
+def packed_dense(weight: Tensor, bias: Tensor | None, rows: int) -> Callable[[Tensor], Tensor]:
     """`dense` with the weight laid out once for many products of about `rows` rows."""
     if _takes_onednn(weight):
         weight = torch.ops.mkldnn._reorder_linear_weight(weight, rows)

@@ -58,6 +58,11 @@ class Sampler(_Replica):
 
     def __init__(self, policy: Policy, hardware: Hardware) -> None:
         super().__init__(policy, hardware, static=not policy.generator.cached_numbers)
+        self._network.generator.settle()
+
+    def load(self, weights: Tensor) -> None:
+        super().load(weights)
+        self._network.generator.settle()
 
     def sample(
         self,

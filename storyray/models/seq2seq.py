@@ -93,6 +93,9 @@ class Seq2Seq(nn.Module):
     def output_layer(self) -> tuple[Tensor, Tensor]:
         return self.embedding.weight, self.output_bias
 
+    def settle(self) -> None:
+        """It has nothing to prepare."""
+
     def encode(self, contexts: Tensor) -> "Seq2SeqState":
         real = contexts != PAD
         if self.shape.shared:

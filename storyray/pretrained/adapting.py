@@ -13,7 +13,14 @@ from storyray.errors import StoryrayError
 from storyray.models.policy import Policy
 from storyray.models.weights import assign, learned
 from storyray.pretrained.generator import Notation, Origin, Transformer
-from storyray.pretrained.loading import CAUSAL, blank_model, config_of, digest_of, load_model, revision_of
+from storyray.pretrained.loading import (
+    CAUSAL,
+    blank_model,
+    config_of,
+    digest_of,
+    load_model,
+    revision_of,
+)
 from storyray.pretrained.tokenizer import notation_of
 from storyray.storage import Place
 

@@ -7,12 +7,14 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from storyray.config.endings import DiscriminatorSettings
 from storyray.data.tokenizer import Tokenizer
 from storyray.errors import StoryrayError
 from storyray.models.discriminator import Hierarchy
 from storyray.models.randomness import dropout
 from storyray.models.tokens import FIRST_WORD, is_word, join
 from storyray.pretrained.loading import ENCODER, blank_model, config_of, load_model
+from storyray.pretrained.tokenizer import borrow_tokenizer
 
 _MOST_TOKENS = 256  # of a sentence
 
@@ -26,18 +28,18 @@ class EncoderDiscriminator(Hierarchy):
         # Half of a small encoder, of which a batch touches little. Frozen, it need not travel.
         encoder.get_input_embeddings().requires_grad_(False)
         self._add_story_level(encoder.config.hidden_size)
+        self.tokenizer = tokenizer
         marked = tokenizer.backend.encode("a")
         own = [place for place, mark in enumerate(marked.special_tokens_mask) if not mark]
         self._marks = marked.ids[: own[0]], marked.ids[own[-1] + 1 :]
 
     @classmethod
-    def new(
-        cls, name: str, tokenizer: Tokenizer, dropout: float, tuned: bool
-    ) -> "EncoderDiscriminator":
-        encoder = load_model(name, ENCODER)
+    def new(cls, settings: DiscriminatorSettings) -> "EncoderDiscriminator":
+        name = str(settings.encoder)
+        tokenizer, encoder = borrow_tokenizer(name), load_model(name, ENCODER)
         if getattr(encoder.config, "is_encoder_decoder", False):
             raise StoryrayError(f"{name} is not a sentence encoder: it has a decoder too.")
-        return cls(encoder, tokenizer, dropout, tuned)
+        return cls(encoder, tokenizer, settings.dropout, tuned=settings.encoder_rate > 0)
 
     @classmethod
     def blank(cls, notes: Mapping[str, Any], tokenizer: Tokenizer) -> "EncoderDiscriminator":

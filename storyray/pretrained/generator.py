@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from storyray.errors import StoryrayError
 from storyray.models.generator import NEVER, DecoderState, Readout
+from storyray.models.hardware import packed_dense
 from storyray.models.seating import Seating
 from storyray.models.tokens import (
     END,
@@ -26,6 +27,8 @@ from storyray.models.tokens import (
     previous_tokens,
 )
 from storyray.pretrained.attention import IMPLEMENTATION, Cached, Forks, Texts
+
+_USUAL_ROWS = 64
 
 
 @dataclass(frozen=True)
@@ -110,6 +113,14 @@ class Transformer(nn.Module):
         first = (row * fresh).cummax(0).values
         hidden = self._read_texts(prose, first, wanted[:, 0] + 1, wanted)
         return self.readout(hidden.flatten(0, 1))
+
+    @torch.no_grad()
+    def settle(self) -> None:
+        """Adds each adapter into a copy of its layer's weight. Apart, they take a fifth of the time."""
+        for module in (each for each in self.model.modules() if hasattr(each, "base_layer")):
+            weight = module.base_layer.weight + module.get_delta_weight("default")
+            weight = weight.T.contiguous() if module.fan_in_fan_out else weight
+            module.forward = packed_dense(weight, module.base_layer.bias, _USUAL_ROWS)
 
     def run(self, ids: Tensor, positions: Tensor, layout: Texts | Forks) -> Tensor:
         """The last hidden state [M, E] of each of `ids` [M]."""

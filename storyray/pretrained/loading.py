@@ -49,6 +49,8 @@ def _loading(name: str) -> Iterator[None]:
         cause = str(error).strip().splitlines()[0]
         if "trust_remote_code" in str(error):
             cause = "it brings its own code, which storyray never runs."
+        elif "Repo id" in cause or "not a valid model identifier" in cause:
+            cause = "it is neither a folder nor a model on the Hub that this machine may read."
         raise StoryrayError(f"Cannot load {name}: {cause}") from None
 
 
@@ -61,6 +63,8 @@ def load_model(name: str, kind: str, revision: str | None = None) -> Any:
     """Frozen, in float32, on the CPU. It stays in evaluation mode, since its dropout would draw
     from torch's own generator, and no run could be repeated."""
     with _loading(name):
+        if transformers.utils.find_adapter_config_file(name, revision=revision):
+            raise ValueError("it is an adapter, whose weights may be a pickle. Merge it first.")
         model, found = getattr(transformers, kind).from_pretrained(
             name,
             revision=revision,
@@ -84,14 +88,18 @@ def revision_of(name: str) -> str | None:
 
 
 def config_of(model: Any) -> dict[str, Any]:
-    values = json.loads(model.config.to_json_string(use_diff=False))
-    return {key: value for key, value in values.items() if not key.startswith("_")}
+    return _plain(json.loads(model.config.to_json_string(use_diff=False)))
+
+
+def _plain(config: Mapping[str, Any]) -> dict[str, Any]:
+    """Without where the model lay, and whatever could name code to run."""
+    return {k: v for k, v in config.items() if not (k.startswith("_") or "_implementation" in k)}
 
 
 def blank_model(config: Mapping[str, Any], kind: str) -> Any:
     """As `load_model`, from the output of `config_of`, for weights that a run holds."""
     with _loading("the run's model"), torch.random.fork_rng(devices=[]):
-        built = transformers.AutoConfig.for_model(**config)
+        built = transformers.AutoConfig.for_model(**_plain(config))
         model = getattr(transformers, kind).from_config(built, dtype=torch.float32, **_OWN_CODE)
     return model.eval().requires_grad_(False)
 

@@ -41,6 +41,13 @@ class Checkpoints:
         # Any that are further on were found damaged, or training would not be here.
         for stale in files[:place] + files[place + _KEPT :]:
             stale.unlink()
+        for torn in self.folder.glob(".*.partial"):  # left by a writer that was killed
+            if torn.is_file():
+                torn.unlink()
+
+    def reached(self, phase: str) -> int:
+        """The step of the phase's newest checkpoint, without reading it."""
+        return max((step for n, step, _ in self._listed() if self.phases[n] == phase), default=0)
 
     def latest(self, phase: str) -> Checkpoint | None:
         """The phase's newest checkpoint that can be read."""

@@ -12,7 +12,7 @@ from storyray.data.preparation import Splits, Stories
 from storyray.data.seen import SeenSentences
 from storyray.data.space import WordSpace
 from storyray.data.tokenizer import Tokenizer
-from storyray.runs.files import read_tensors, read_text, write_atomically, write_tensors
+from storyray.runs.files import read_story_lines, read_tensors, write_atomically, write_tensors
 from storyray.runs.folder import Run
 from storyray.runs.networks import Networks
 from storyray.storage import Place
@@ -33,8 +33,9 @@ class EndingRun(Run[EndingSettings, Splits]):
 
     def held_out(self, split: str) -> list[list[str]]:
         """The `validation` or `test` stories."""
-        lines = read_text(self.path / "data" / f"{split}.jsonl").split("\n")
-        return [json.loads(line)["sentences"] for line in lines if line]
+        return [
+            each["sentences"] for each in read_story_lines(self.path / "data" / f"{split}.jsonl")
+        ]
 
     @property
     def space(self) -> WordSpace:
@@ -56,6 +57,10 @@ class EndingRun(Run[EndingSettings, Splits]):
     ) -> tuple[Splits, EndingSettings]:
         earlier = self if self.exists else source
         tokenizer = _new_tokenizer(stories, settings) if earlier is None else earlier.tokenizer
+        if settings.discriminator.encoder is not None and not self.exists:
+            from storyray.pretrained.encoder import EncoderDiscriminator
+
+            EncoderDiscriminator.new(settings.discriminator)  # a wrong name would show hours later
         splits = stories.encode(tokenizer)
         if settings.data.max_ending_tokens is None:
             fitted = earlier.settings.data.max_ending_tokens if earlier else None

@@ -3,6 +3,7 @@
 import json
 import os
 import tempfile
+import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -12,30 +13,32 @@ from safetensors import SafetensorError
 from safetensors.torch import load, save
 from torch import Tensor
 
-from storyray.errors import StoryrayError
-from storyray.storage import Place, Remote, locate
+from storyray.data.story import printable
+from storyray.errors import StoryrayError, diverged
+from storyray.storage import Place, Remote, locate, writing
+
+_CRC = "crc32"
 
 
 def write_atomically(path: Place, content: bytes | str) -> None:
     content = content.encode() if isinstance(content, str) else content
     if isinstance(path, Remote):
-        try:
+        with writing(path):
             path.write_bytes(content)
-        except FileNotFoundError as error:
-            raise StoryrayError(f"Cannot write {path}: {error}.") from None
         return
     partial = path.with_name(f".{path.name}.partial")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    except OSError as error:
+        with writing(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with partial.open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            partial.replace(path)
+    except StoryrayError:
         with suppress(OSError):
             partial.unlink()
-        raise StoryrayError(f"Cannot write {path}: {error.strerror}.") from None
+        raise
 
 
 @contextmanager
@@ -81,6 +84,15 @@ def read_text(path: Place) -> str:
         raise _damaged(path, error) from None
 
 
+def read_story_lines(path: Place) -> list[Any]:
+    """JSON Lines of stories. In a stranger's run, their sentences could drive a terminal."""
+    try:
+        records = [json.loads(line) for line in read_text(path).split("\n") if line]
+        return [each | {"sentences": list(map(printable, each["sentences"]))} for each in records]
+    except (KeyError, TypeError, ValueError) as error:
+        raise _damaged(path, error) from None
+
+
 def read_json(path: Place) -> Any:
     try:
         return json.loads(read_text(path))
@@ -93,7 +105,12 @@ def write_tensors(path: Place, tensors: Mapping[str, Tensor], notes: Mapping[str
     copies = {
         name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in tensors.items()
     }
-    write_atomically(path, save(copies, {"storyray": json.dumps(notes)}))
+    for name, tensor in copies.items():
+        if (
+            tensor.dim() and not tensor.isfinite().all()
+        ):  # a lone number may be a best score of -inf
+            raise diverged(name)
+    write_atomically(path, save(copies, {"storyray": json.dumps({**notes, _CRC: _crc(copies)})}))
 
 
 def read_tensors(path: Place) -> tuple[dict[str, Tensor], dict[str, Any]]:
@@ -101,9 +118,20 @@ def read_tensors(path: Place) -> tuple[dict[str, Tensor], dict[str, Any]]:
         content = path.read_bytes()
         tensors = dict(sorted(load(content).items()))
         header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
-        return tensors, json.loads(header["__metadata__"]["storyray"])
-    except (KeyError, OSError, SafetensorError) as error:
+        notes = json.loads(header["__metadata__"]["storyray"])
+    except (KeyError, OSError, SafetensorError, ValueError) as error:
         raise _damaged(path, error) from None
+    if notes.pop(_CRC, None) not in (None, _crc(tensors)):
+        raise _damaged(path, "its checksum does not match")
+    return tensors, notes
+
+
+def _crc(tensors: Mapping[str, Tensor]) -> int:
+    """safetensors notices a file that is cut short, but not one whose numbers have changed."""
+    crc = 0
+    for name, tensor in sorted(tensors.items()):
+        crc = zlib.crc32(tensor.numpy().reshape(-1).data, zlib.crc32(name.encode(), crc))
+    return crc
 
 
 @contextmanager
@@ -115,5 +143,5 @@ def stored(path: Place) -> Iterator[tuple[dict[str, Tensor], dict[str, Any]]]:
         raise _damaged(path, error) from None
 
 
-def _damaged(path: Place, error: Exception) -> StoryrayError:
+def _damaged(path: Place, error: Exception | str) -> StoryrayError:
     return StoryrayError(f"{path} is missing or damaged ({error}).")

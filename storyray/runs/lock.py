@@ -6,7 +6,7 @@ import threading
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -35,14 +35,8 @@ def is_vacant(folder: Place) -> bool:
     return folder.is_dir() and (not names or (_LOCK in names and names.isdisjoint(_RECORDS)))
 
 
-@contextmanager
-def locked(folder: Place) -> Iterator[None]:
-    with ExitStack() as stack:
-        if isinstance(folder, Remote):
-            stack.enter_context(_leased(folder))
-        else:
-            stack.enter_context(_held(folder))
-        yield
+def locked(folder: Place) -> AbstractContextManager[None]:
+    return _leased(folder) if isinstance(folder, Remote) else _held(folder)
 
 
 @contextmanager

@@ -3,12 +3,13 @@
 import json
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any, TextIO
+from pathlib import Path
+from typing import Any
 
 from storyray.runs.files import read_text, staged, write_atomically
-from storyray.storage import Place
+from storyray.storage import Place, writing
 
 Row = dict[str, Any]
 _LABELS = ("phase", "step", "time")
@@ -36,7 +37,11 @@ class Metrics:
     def rows(self) -> list[Row]:
         """A line that a dying process left unfinished is not a row."""
         lines = read_text(self.file).split("\n")[:-1] if self.file.exists() else []
-        return [json.loads(line) for line in lines]
+        rows = []
+        for line in lines:
+            with suppress(json.JSONDecodeError):  # as a power cut leaves one
+                rows.append(json.loads(line))
+        return rows
 
     def troubles(self) -> list[str]:
         """What went wrong in the adversarial phase, each with the step at which it first did."""
@@ -53,8 +58,6 @@ class Metrics:
     @contextmanager
     def writer(self, phase: str, step: int) -> Iterator["MetricsWriter"]:
         """Appends rows to `phase`, having dropped those after `step`, which will be redone."""
-        from tensorboardX import SummaryWriter
-
         order = self.phases.index
         here = (order(phase), step or -1)  # a phase that starts afresh redoes its step 0
         kept = [row for row in self.rows() if (order(row["phase"]), row["step"]) <= here]
@@ -62,31 +65,44 @@ class Metrics:
             stale.unlink()
         with staged(self.run) as (folder, publish):
             Metrics(folder, self.phases).replace(kept)
-            with (
-                SummaryWriter(str(folder / "tensorboard"), flush_secs=20) as events,
-                (folder / self.file.name).open("a", encoding="utf-8", newline="") as lines,
-            ):
-                writer = MetricsWriter(phase, lines, events, publish)
+            with closing(MetricsWriter(phase, folder / self.file.name, publish)) as writer:
                 for row in kept:
                     writer.plot(row)
                 yield writer
 
 
 class MetricsWriter:
-    def __init__(self, phase: str, lines: TextIO, events: Any, publish: Callable[[], None]) -> None:
-        self._phase, self._lines, self._events, self._publish = phase, lines, events, publish
+    def __init__(self, phase: str, file: Path, publish: Callable[[], None]) -> None:
+        # SummaryWriter writes from a thread. On a full disk that dies, and its caller hangs.
+        from tensorboardX.event_file_writer import EventsWriter
+
+        self._phase, self._file, self._publish = phase, file, publish
+        self._plots = file.with_name("tensorboard")
+        with writing(self._plots):
+            self._plots.mkdir(exist_ok=True)
+            self._events = EventsWriter(str(self._plots / "events"))
 
     def append(self, step: int, values: Mapping[str, float]) -> None:
         row = {"phase": self._phase, "step": step, "time": round(time.time(), 2), **values}
-        print(json.dumps(row), file=self._lines, flush=True)
+        with writing(self._file), self._file.open("a", encoding="utf-8", newline="") as lines:
+            print(json.dumps(row), file=lines)
         self.plot(row)
+        with writing(self._plots):
+            self._events.flush()
 
     def plot(self, row: Row) -> None:
-        for name, value in row.items():
-            if name not in _LABELS:
-                self._events.add_scalar(f"{row['phase']}/{name}", value, row["step"], row["time"])
+        from tensorboardX.proto.event_pb2 import Event
+
+        event = Event(wall_time=row["time"], step=row["step"])
+        for name in (name for name in row if name not in _LABELS):
+            event.summary.value.add(tag=f"{row['phase']}/{name}", simple_value=row[name])
+        with writing(self._plots):
+            self._events.write_event(event)
 
     def store(self) -> None:
         """To be called before a checkpoint, whose rows must not be lost when it is not."""
-        self._events.flush()
         self._publish()
+
+    def close(self) -> None:
+        with suppress(OSError):  # every row has been flushed, or its failure has been raised
+            self._events.close()

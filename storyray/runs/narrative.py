@@ -14,7 +14,7 @@ from storyray.data.preparation import Stories
 from storyray.errors import StoryrayError
 from storyray.models.ddpg import Actor, AgentShape
 from storyray.models.narrative.skipgram import SkipGram, SkipGramShape
-from storyray.runs.files import read_tensors, read_text, write_atomically, write_tensors
+from storyray.runs.files import read_story_lines, read_tensors, write_atomically, write_tensors
 from storyray.runs.folder import Run
 from storyray.storage import Place
 
@@ -27,8 +27,7 @@ class NarrativeRun(Run[NarrativeSettings, Anthology]):
     @cached_property
     def anthology(self) -> Anthology:
         """The run keeps all its stories, since it tells new ones in their sentences."""
-        lines = read_text(self.stories_file).split("\n")
-        return Anthology([Tale(**json.loads(line)) for line in lines if line])
+        return Anthology([Tale(**each) for each in read_story_lines(self.stories_file)])
 
     def model_file(self, phase: str) -> Place:
         return self.path / "models" / f"{'actor' if phase == 'ddpg' else phase}.safetensors"

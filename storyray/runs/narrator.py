@@ -2,7 +2,6 @@
 
 import random
 from collections.abc import Callable, Sequence
-from typing import Literal, get_args
 
 import torch
 from torch import Tensor
@@ -14,8 +13,7 @@ from storyray.models.narrative.repertoire import Repertoire
 from storyray.models.randomness import example_keys
 from storyray.runs.narrative import NarrativeRun
 
-Method = Literal["agent", "untrained", "skipgram", "random"]
-METHODS: tuple[Method, ...] = get_args(Method)
+METHODS = ("agent", "untrained", "skipgram", "random")
 
 Told = list[list[str]]
 Chooser = Callable[[Drafts], Tensor]
@@ -54,10 +52,7 @@ class Narrator:
         """The first stories are the same whatever the count. Each begins with `start`."""
         if method == "random":
             return [self._at_random(key, start) for key in _keys(count, seed).tolist()]
-        return self.tell_with(self.chooser(method), count, seed, start)
-
-    def tell_with(self, choose: Chooser, count: int, seed: int, start: Sequence[str] = ()) -> Told:
-        return take_turns([(self, choose)], count, seed, start, turn=1)
+        return take_turns([(self, self.chooser(method))], count, seed, start, turn=1)
 
     def chooser(self, method: str) -> Chooser:
         if method == "skipgram":

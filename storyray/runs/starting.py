@@ -69,7 +69,7 @@ def claim(
         yield material
 
 
-def shared_phases(stored: Settings, wanted: Settings) -> list[str]:
+def _alike_phases(stored: Settings, wanted: Settings) -> list[str]:
     """The pre-training phases that come out alike under both, but for their seed."""
     changed, (*earlier, _) = differences(stored, wanted), wanted.PHASES
     return list(
@@ -97,8 +97,7 @@ def differing(before: Mapping[str, Any], now: Mapping[str, Any]) -> dict[str, st
 
 def _require_resumable(run: Run[S, Material], settings: S) -> None:
     changed, (*_, last) = differences(run.settings, settings), settings.PHASES
-    reached = run.checkpoints.latest(last)
-    done = max(reached.step if reached else 0, run.results.get(last, {}).get("steps", 0))
+    done = max(run.checkpoints.reached(last), run.results.get(last, {}).get("steps", 0))
     if getattr(settings, last).steps >= done:
         changed.pop(f"{last}.steps", None)
     if lines := [line for key, line in changed.items() if not is_free_to_change(key)]:
@@ -121,7 +120,7 @@ def _require_reusable(source: Run[S, Material], settings: S) -> None:
 
 
 def _take_over(run: Run[S, Material], settings: S, source: Run[S, Material]) -> None:
-    taken = [phase for phase in shared_phases(source.settings, settings) if phase in source.results]
+    taken = [phase for phase in _alike_phases(source.settings, settings) if phase in source.results]
     run.metrics.replace([row for row in source.metrics.rows() if row["phase"] in taken])
     for phase in taken:
         write_atomically(run.model_file(phase), source.model_file(phase).read_bytes())

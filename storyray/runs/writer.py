@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 
 import torch
@@ -65,9 +66,13 @@ class Writer:
         self._policy = policy.to(device).requires_grad_(False)
         self._rows = _TRANSFORMER_ROWS if policy.generator.cached_numbers else ROWS_AT_ONCE
         self._legible = self._policy.without(UNKNOWN)  # training needs <unk>; readers do not
-        self._sampler = Sampler(self._legible, self._hardware)
+        policy.generator.settle()
         judged = not self._untuned and networks.discriminator_file(chosen).exists()
         self._discriminator = networks.load_discriminator(chosen).to(device) if judged else None
+
+    @cached_property
+    def _sampler(self) -> Sampler:
+        return Sampler(self._legible, self._hardware)
 
     @property
     def has_discriminator(self) -> bool:

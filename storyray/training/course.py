@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
+from storyray.errors import diverged
 from storyray.runs.checkpoints import Checkpoint
 from storyray.runs.folder import Run
 from storyray.training.learner import within
@@ -98,7 +100,7 @@ class Course:
                 if validating or done % rhythm.every == 0:
                     metrics, logged = lesson.figures(done - logged), done
                     if validating:
-                        metrics |= _validation(lesson.validate(done))
+                        metrics |= _validation(_sound(lesson.validate(done), math.isnan))
                     if rows is not None:
                         rows.append(done, metrics)
                         sample = lesson.sample() if validating else None
@@ -108,10 +110,19 @@ class Course:
                     rows.store()
                     run.checkpoints.save(_checkpoint(name, done, lesson, now - began))
                     saved = now
-        figures = lesson.conclude()
+        figures = _sound(lesson.conclude(), lambda value: not math.isfinite(value))
         if leads:
             lesson.save()
             run.finish(name, {"steps": steps, "seconds": time.monotonic() - began, **figures})
+
+
+def _sound(figures: dict[str, float], is_bad: Callable[[float], bool]) -> dict[str, float]:
+    """The last update can ruin a model with no gradient left to show it. A perplexity that
+    overflows in mid-phase is only drift, from which an earlier model is kept."""
+    for name, value in figures.items():
+        if is_bad(value):
+            raise diverged(f"the held-out {name}")
+    return figures
 
 
 def _validation(figures: Mapping[str, float]) -> dict[str, float]:

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from storyray.config.rewards import DISCRIMINATOR, EndingReward
 from storyray.data.tokenizer import Tokenizer
+from storyray.errors import diverged
 from storyray.models.branches import Branches, Distinct
 from storyray.models.discriminator import Discriminator
 from storyray.models.hardware import Hardware
@@ -122,6 +123,9 @@ class SamplerRole(_Role):
         how = order.length, Sampling(order.temperature), order.stride
         grown = self._replica.sample(order.contexts, order.keys, order.rollouts, *how)
         branches = Branches(grown.tokens.cpu(), grown.log_probs.cpu())
+        # From logits that are not numbers, a draw gives padding.
+        if not (branches.log_probs.isfinite().all() and branches.endings[:, 0].all()):
+            raise diverged("a token's probability")
         seconds = time.perf_counter() - start
         return Draft(
             Experience(branches.endings.long(), branches.log_probs, version, seconds), branches

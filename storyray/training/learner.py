@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
-from storyray.errors import StoryrayError
+from storyray.errors import diverged
 from storyray.models.weights import assign, learned
 from storyray.training.team import Team
 
@@ -46,10 +46,7 @@ class Learner:
         torch.autograd.backward(loss * self._team.size)  # DDP takes the mean
         norm = nn.utils.clip_grad_norm_(self.network.parameters(), _MAX_GRADIENT_NORM)
         if not norm.isfinite():
-            raise StoryrayError(
-                "Training diverged: a gradient is not finite. It was not applied, and the saved "
-                "weights are sound. Try a lower learning rate, with another --out."
-            )
+            raise diverged("a gradient")
         for group, share in zip(self._optimizer.param_groups, self._rates, strict=True):
             group["lr"] = share * learning_rate
         self._optimizer.step()

@@ -41,11 +41,9 @@ def new_discriminator(
     with seeded(settings.seed, "discriminator"):
         if chosen.encoder is not None:
             from storyray.pretrained.encoder import EncoderDiscriminator
-            from storyray.pretrained.tokenizer import borrow_tokenizer
 
-            borrowed, tuned = borrow_tokenizer(chosen.encoder), chosen.encoder_rate > 0
-            encoder = EncoderDiscriminator.new(chosen.encoder, borrowed, chosen.dropout, tuned)
-            return TextDiscriminator(encoder, tokenizer, borrowed)
+            encoder = EncoderDiscriminator.new(chosen)
+            return TextDiscriminator(encoder, tokenizer, encoder.tokenizer)
         if settings.generator.pretrained is not None:
             own = Tokenizer.train([_some_sentences(corpus, tokenizer)], settings.tokenizer)
             reader = _lstm(settings, len(own), chosen.embedding or chosen.hidden)

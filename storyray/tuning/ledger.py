@@ -1,7 +1,6 @@
 """A sweep's folder. What it records of each trial is all that resuming needs, and is no pickle."""
 
 import io
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -11,17 +10,17 @@ from typing import Any, Literal
 from pydantic import TypeAdapter
 
 from storyray.config.loading import flatten
+from storyray.config.settings import SYSTEMS
 from storyray.config.sweep import Range, Sweep
 from storyray.data.preparation import Stories, load_stories
 from storyray.data.reading import public_name
 from storyray.errors import StoryrayError
 from storyray.runs.files import read_json, read_text, write_atomically, write_json
 from storyray.runs.lock import is_vacant, locked
+from storyray.runs.starting import differing
 from storyray.storage import Place
 
 FORMAT = 1
-
-_FREE_TO_CHANGE = ("budget.", "trial.", "asha.", "resources.", "logging.")
 
 
 @dataclass(frozen=True)
@@ -103,16 +102,19 @@ class Ledger:
     def _require_same(self, earlier: dict[str, Any], now: dict[str, Any]) -> None:
         if earlier["format"] != FORMAT:
             raise StoryrayError(f"{self.folder} has format {earlier['format']}. Upgrade storyray.")
-        before = earlier["sweep"]
-        if lines := [
-            f"  {key}={json.dumps(before[key])} there, {json.dumps(value)} here"
-            for key, value in now.items()
-            if before.get(key, value) != value and not key.startswith(_FREE_TO_CHANGE)
-        ]:
+        # A setting that is newer than the sweep had its default.
+        before = flatten(SYSTEMS[earlier["sweep"]["system"]]()) | earlier["sweep"]
+        changed = differing(before, now).items()
+        if lines := [line for key, line in changed if not _is_free_to_change(key)]:
             raise StoryrayError(
                 "\n".join([f"{self.folder} holds another sweep:", *lines])
                 + "\nUse its settings to resume it, or another --out."
             )
+
+
+def _is_free_to_change(key: str) -> bool:
+    sections = ("budget.", "trial.", "asha.", "resources.", "logging.")
+    return key.startswith(sections) or key.endswith(".timeout")
 
 
 def _definition(sweep: Sweep) -> dict[str, Any]:

@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import pytest
 
@@ -72,3 +73,12 @@ def test_each_command_refuses_the_other_systems_run(teller, tiny):
 def test_the_command_prints_a_line_of_json_for_each_story(teller):
     lines = storyray("narrate", teller.path, "-n", 3, "--seed", 2, "--json").stdout.splitlines()
     assert list(map(json.loads, lines)) == [{"events": s} for s in narrate(teller.path, 3, seed=2)]
+
+
+def test_a_strangers_run_cannot_drive_the_terminal(narrated, tmp_path):
+    file = shutil.copytree(narrated.path, tmp_path / "run") / "data" / "stories.jsonl"
+    file.write_text(file.read_text().replace('."', '.\\u001b]0;title\\u0007"'))
+
+    (story,) = narrate(tmp_path / "run")
+
+    assert all("title" in event and event.isprintable() for event in story)

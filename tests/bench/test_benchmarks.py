@@ -11,8 +11,8 @@ from torch.testing import assert_close
 
 from storyray import bench_credit, bench_mle, bench_rollouts
 from storyray.bench.baseline import baseline_rewards
-from storyray.models.branches import distinct_prefixes
 from storyray.config.loading import load_settings, replace, to_yaml
+from storyray.models.branches import distinct_prefixes
 from storyray.models.randomness import example_keys
 from storyray.models.tokens import END, PAD
 from tests import toy

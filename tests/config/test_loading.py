@@ -78,6 +78,13 @@ def test_a_bad_override_is_refused_with_its_cure(override, message):
         ("extends: smok", "Did you mean 'smoke'"),
         ("seed: !!python/name:os.getcwd", "not valid YAML"),
         ("#" * 70_000, "too large"),
+        ("seed: " + "[" * 5000 + "]" * 5000, "nested too deeply"),
+        ("seed: 2027-13-45", "Put it in quotes"),
+        ("system: &a [*a]", "aliases expand too far"),
+        (
+            "system: [&a0 [1, 1]" + "".join(f", &a{n + 1} [*a{n}, *a{n}]" for n in range(60)) + "]",
+            "aliases expand too far",
+        ),
     ],
     ids=lambda value: value[:20],
 )

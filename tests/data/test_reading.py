@@ -88,13 +88,15 @@ def test_every_way_of_saving_gives_the_same_stories(tmp_path, name):
     assert [story.sentences for story in read(tmp_path, name, SAVED[name])] == STORIES
 
 
-def test_parquet_folders_and_uris_give_the_same_stories(tmp_path):
+def test_parquet_folders_and_uris_give_the_same_stories(tmp_path, caplog):
     pq.write_table(pa.table({"text": TEXTS[:1]}), tmp_path / "a.parquet")
     (tmp_path / "b.txt").write_text(TEXTS[1])
     (tmp_path / "README.txt").write_text("These are stories. Enjoy them.")
+    (tmp_path / "c.xlsx").touch()
 
     for data in (tmp_path, tmp_path.as_uri()):
         assert [story.sentences for story in read_stories(data)] == STORIES
+    assert "passed over 1 folders or files of other kinds, such as 'c.xlsx'" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -208,7 +210,14 @@ def test_cloze_items_keep_their_context_apart_from_their_candidates(
         ("s.xlsx", "", "cannot read .xlsx files"),
         ("s.txt", "Go on. " + "o" * 1001, "line 1: a sentence has 1001 characters"),
         ("s.txt", "Go on.\n" * 201, "line 1: the story has 201 sentences"),
+        ("s.txt", "Go on. " * 10**6, "line 1: the story runs on beyond the limit"),
+        ("s.txt", "Go on.\n" * 10**6, "line 1: the story runs on beyond the limit"),
+        ("s.story", "1 Go on.\n" * 10**6, "line 1: the story runs on beyond the limit"),
+        ("s.txt", "Go on. " + "Mr. " * 90_000, "line 1: a sentence has 359999 characters"),
+        ("s.txt", "Go on. O" + "." * 300_000, "line 1: a sentence has 300001 characters"),
+        ("s.jsonl", '{"text": ' + "[" * 10**5, "line 1: nested too deeply"),
     ],
+    ids=lambda value: repr(value)[:30],
 )
 def test_bad_input_names_the_file_the_row_and_the_cause(tmp_path, name, content, message):
     with pytest.raises(StoryrayError, match=f"{name}.*{message}"):

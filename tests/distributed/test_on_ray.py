@@ -15,6 +15,7 @@ from storyray.distributed.actors import Actors, RayCrew
 from storyray.distributed.launch import launch
 from storyray.distributed.placement import Plan, Share
 from storyray.distributed.session import connect
+from storyray.distributed.stalls import restarting_if_stalled
 from storyray.models.randomness import example_keys
 from storyray.models.weights import flatten_weights
 from storyray.runs.endings import EndingRun
@@ -55,7 +56,7 @@ def test_a_restarted_actor_answers_with_the_weights_that_were_ordered(tiny):
         )
         return lambda: crew.submit(order)()
 
-    ask = rewards(RayCrew(actors))
+    ask = rewards(RayCrew(actors, stall_seconds=30))
     before = ask()
     kill_child("SamplerActor")
     kill_child("ScorerActor")
@@ -127,25 +128,19 @@ def test_a_reward_that_fails_in_a_scorer_is_named_with_no_traceback(tiny, tmp_pa
         api.train("smoke", "sample", tmp_path, [*TINY, *ON_CPU, picky], reuse=tiny.path)
 
 
-@pytest.mark.slow
-@pytest.mark.ci
-def test_a_killed_trainer_comes_back_and_loses_nothing(tmp_path, tiny, caplog):
-    caplog.set_level("INFO")
-    overrides = [*TINY, *ON_CPU, "adversarial.steps=12", "logging.checkpoint_seconds=0"]
-    waiting = ["RayTrainWorker"]
+def test_an_actor_that_is_slow_but_at_work_is_left_to_finish(caplog):
+    @ray.remote(num_cpus=0, max_restarts=1)
+    class Toiler:
+        def toil(self):
+            deadline = time.monotonic() + 5
+            while time.monotonic() < deadline:
+                pass
+            return os.getpid()
 
-    def kill_once(progress):
-        if progress.step == 3 and waiting:
-            kill_child(waiting.pop())
-
-    run = api.train(
-        "smoke", "sample", tmp_path / "a", overrides, reuse=tiny.path, on_progress=kill_once
-    )
-
-    assert "Resuming from adversarial step" in caplog.text
-    assert column(run, "adversarial", "step") == list(range(1, 13))
-    unbroken = train_locally(tmp_path / "b", *overrides, source=tiny)
-    torch.testing.assert_close(weights(run), weights(unbroken), atol=1e-4, rtol=0)
+    toiler = Toiler.remote()
+    with restarting_if_stalled([toiler], 0.2, "toilers"):
+        assert ray.get(toiler.toil.remote())
+    assert "stalled" not in caplog.text
 
 
 @pytest.mark.slow

@@ -2,34 +2,41 @@
 
 import contextlib
 import ipaddress
+import json
 import os
 import re
-import signal
 import socket
 import subprocess
+import threading
 import time
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
 
 import psutil
 import pytest
-import torch
 
-from storyray.distributed.placement import ROLES
+from storyray import report
+from storyray.data.sample import sample_stories
 from storyray.runs.endings import EndingRun
-from tests.command import STORYRAY, storyray
-from tests.local import ON_CPU, TINY, column, train_locally, weights
+from tests.command import STORYRAY
+from tests.faults.harness import survivors
+from tests.local import ON_CPU, TINY, column, weights
 
 pytestmark = pytest.mark.ray
 
 
-def train(out, *overrides):
-    return ("train", "smoke", "--data", "sample", "--out", str(out), *TINY, *ON_CPU, *overrides)
+SECRET = "hush-7c1e9b"
 
 
-def watch(process, until):
+def train(data, out, *overrides):
+    return ("train", "smoke", "--data", data, "--out", str(out), *TINY, *ON_CPU, *overrides)
+
+
+def watch(process):
     """Every process that it starts, and every address that those bind or reach."""
     family, addresses, deadline = set(), set(), time.monotonic() + 240
-    while process.poll() is None and not until():
+    while process.poll() is None:
         assert time.monotonic() < deadline
         with contextlib.suppress(psutil.NoSuchProcess):
             family |= {process, *process.children(recursive=True)}
@@ -41,20 +48,20 @@ def watch(process, until):
     return family, addresses
 
 
-def heed_ctrl_c():
-    """A shell's background job, as these tests may be, passes on that SIGINT is to be ignored."""
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
+@contextlib.contextmanager
+def signed_uri(folder):
+    """The sample behind a URI that holds a secret, as a bucket's signed link does."""
+    stories = (json.dumps(story.sentences) for story in sample_stories(200))
+    (folder / "stories.jsonl").write_text("\n".join(stories))
 
+    class Quiet(SimpleHTTPRequestHandler):
+        def log_message(self, *arguments):
+            pass
 
-def survivors(family):
-    def alive(member):
-        with contextlib.suppress(psutil.NoSuchProcess):
-            return member.is_running() and member.status() != psutil.STATUS_ZOMBIE
-
-    deadline = time.monotonic() + 30
-    while (left := list(filter(alive, family))) and time.monotonic() < deadline:
-        time.sleep(0.2)
-    return left
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Quiet, directory=folder)) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}/stories.jsonl?signature={SECRET}"
+        server.shutdown()
 
 
 @pytest.fixture(scope="module")
@@ -62,7 +69,10 @@ def watched(tmp_path_factory):
     """Two trainers, so that torch's process group is in play. Any request to the web goes to a
     proxy on loopback, which never answers and only counts."""
     home, out = tmp_path_factory.mktemp("home"), tmp_path_factory.mktemp("watched")
-    with socket.create_server(("127.0.0.1", 0)) as proxy:
+    with (
+        socket.create_server(("127.0.0.1", 0)) as proxy,
+        signed_uri(tmp_path_factory.mktemp("served")) as data,
+    ):
         url = f"http://127.0.0.1:{proxy.getsockname()[1]}"
         env = {name: value for name, value in os.environ.items() if "proxy" not in name.lower()}
         env |= {
@@ -70,15 +80,17 @@ def watched(tmp_path_factory):
             "https_proxy": url,
             "no_proxy": "127.0.0.1,localhost",
             "HOME": str(home),
+            "AWS_SECRET_ACCESS_KEY": SECRET,
+            "HF_TOKEN": SECRET,
         }
         process = psutil.Popen(
-            [*STORYRAY, *train(out, "resources.trainers.count=2")],
+            [*STORYRAY, *train(data, out, "resources.trainers.count=2")],
             env=env,
             text=True,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
         )
-        family, addresses = watch(process, until=lambda: False)
+        family, addresses = watch(process)
         stdout, stderr = process.communicate()
         assert process.returncode == 0, stderr
         proxy.setblocking(False)
@@ -135,34 +147,10 @@ def test_two_trainers_make_the_updates_that_one_makes(watched, tiny):
     assert (ours - theirs).norm() < 0.02 * theirs.norm()
 
 
-def test_a_run_that_is_interrupted_and_then_killed_ends_with_the_unbroken_weights(tmp_path, tiny):
-    threads = (f"resources.{role}.threads={torch.get_num_threads()}" for role in ROLES)
-    overrides = ("adversarial.steps=20", "logging.checkpoint_seconds=0", *threads)
-    command, run = (
-        (*train(tmp_path / "a", *overrides), "--from", str(tiny.path)),
-        EndingRun.at(tmp_path / "a"),
-    )
+def test_no_credential_reaches_the_run_or_its_logs(watched):
+    report(watched.run.path, stories=4, temperatures=[])
+    files = [file for file in watched.run.path.rglob("*") if file.is_file()]
 
-    def stop_soon(how):
-        goal = len(column(run, "adversarial", "step")) + 3
-        process = psutil.Popen(
-            [*STORYRAY, *command], text=True, stderr=subprocess.PIPE, preexec_fn=heed_ctrl_c
-        )
-        family, _ = watch(process, until=lambda: len(column(run, "adversarial", "step")) >= goal)
-        process.send_signal(how)
-        return process, family
-
-    process, family = stop_soon(signal.SIGINT)
-    assert process.communicate()[1].endswith("resumes from the last checkpoint.\n")
-    assert survivors(family) == []
-
-    process, family = stop_soon(signal.SIGKILL)
-    for member in family:  # as if the machine had lost power
-        with contextlib.suppress(psutil.NoSuchProcess):
-            member.kill()
-    process.communicate()
-    assert run.unfinished_phases() == ["adversarial"]
-
-    assert re.search(r"Resuming from adversarial step [1-9]", storyray(*command).stderr)
-    unbroken = train_locally(tmp_path / "b", *TINY, *overrides, source=tiny)
-    assert torch.equal(weights(run), weights(unbroken))
+    assert len(files) > 30
+    assert [file for file in files if SECRET.encode() in file.read_bytes()] == []
+    assert SECRET not in watched.stdout + watched.stderr

@@ -38,6 +38,9 @@ def test_pickled_weights_and_missing_ones_are_refused(hub, tmp_path):
 
     with pytest.raises(StoryrayError, match=r"Cannot load.*safetensors"):
         load_model(str(folder), CAUSAL)
+    (folder / "adapter_config.json").write_text("{}")
+    with pytest.raises(StoryrayError, match="it is an adapter"):
+        load_model(str(folder), CAUSAL)
     with pytest.raises(StoryrayError, match="random weights for classifier"):
         load_model(str(hub / "bert"), CLASSIFIER)
 

@@ -14,6 +14,7 @@ from storyray.models.inference import Sampler, Scorer
 from storyray.models.policy import Sampling
 from storyray.models.tokens import split_sentences
 from storyray.models.weights import flatten_weights, learned
+from storyray.pretrained.loading import ENCODER, load_model
 from storyray.runs.files import read_tensors
 from tests import toy
 from tests.local import TINY, borrowing, column, train_locally, weights
@@ -82,8 +83,6 @@ def test_a_frozen_encoder_stays_as_it_was_and_does_not_travel(hub, tmp_path):
     frozen = (*borrowing(hub, encoder=True), "discriminator.encoder_rate=0")
     network = train_locally(tmp_path, *TINY, *frozen).networks.load_discriminator("adversarial")
 
-    from storyray.pretrained.loading import ENCODER, load_model
-
     original = load_model(str(hub / "bert"), ENCODER).state_dict()
     assert_close(network.reader.encoder.state_dict(), original, atol=0, rtol=0)
     assert not any("encoder" in name for name in learned(network))
@@ -110,3 +109,11 @@ def test_a_context_that_the_model_has_no_positions_for_is_refused(tmp_path):
 
     with pytest.raises(StoryrayError, match=r"reads at most 64 tokens.*below 40"):
         train_locally(tmp_path / "run", *TINY, *borrowing(tmp_path, "gpt2"))
+
+
+@pytest.mark.parametrize("setting", ["generator.pretrained", "discriminator.encoder"])
+def test_a_model_that_is_not_there_is_refused_before_a_run_is_made(tmp_path, setting):
+    with pytest.raises(StoryrayError, match="Cannot load"):
+        train_locally(tmp_path / "run", *TINY, f"{setting}={tmp_path / 'missing'}")
+
+    assert not (tmp_path / "run" / "run.json").exists()

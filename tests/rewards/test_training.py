@@ -130,6 +130,8 @@ def test_a_run_does_not_resume_with_a_reward_more_or_less(tiny, tmp_path):
     with pytest.raises(StoryrayError, match=r"brevity\" there, null here"):
         train_locally(tmp_path / "steered", *TINY)
     train_locally(tmp_path / "steered", *TINY, BREVITY, "rewards.short.timeout=5")
+    with pytest.raises(StoryrayError, match=r"they differ in rewards\.short"):
+        storyray.evaluate(tmp_path / "plain", tmp_path / "steered")
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from moto.server import ThreadedMotoServer
 from storyray import StoryrayError, evaluate, generate, read_stories, report, storage
 from storyray.runs import lock
 from storyray.runs.checkpoints import Checkpoint, Checkpoints
+from storyray.runs.endings import EndingRun
 from storyray.storage import locate
 from tests.cluster.hosts import AWS
 from tests.local import TINY, column, train_locally, weights
@@ -93,6 +94,22 @@ def test_an_outage_is_not_taken_for_a_damaged_checkpoint(bucket, monkeypatch):
 
     with pytest.raises(StoryrayError, match=r"Cannot reach .*mle-0000900"):
         checkpoints.latest("mle")
+
+
+def test_an_outage_in_a_checkpoint_is_named_and_leaves_the_last_one(bucket, tiny, monkeypatch):
+    def fail(self, path, *arguments, **options):
+        if "adversarial-0000003" in path:
+            raise OSError("503")
+        return upload(self, path, *arguments, **options)
+
+    upload, out = ArrowFSWrapper.pipe_file, f"{bucket}/run"
+    with monkeypatch.context() as patch:
+        patch.setattr(ArrowFSWrapper, "pipe_file", fail)
+        with pytest.raises(StoryrayError, match=r"Cannot reach .*adversarial-0000003.*503"):
+            train_locally(out, *TINY, "logging.checkpoint_seconds=0", source=tiny)
+
+    assert EndingRun.open(out).checkpoints.latest("adversarial").step == 2
+    assert weights(train_locally(out, *TINY)).equal(weights(tiny))
 
 
 def test_a_password_in_a_uri_that_cannot_be_parsed_is_not_shown(client):

@@ -6,8 +6,9 @@ import torch
 
 from storyray.errors import StoryrayError
 from storyray.runs.endings import EndingRun
+from storyray.runs.files import read_tensors
 from storyray.training import likelihood
-from tests.local import TINY, column, train_locally, weights
+from tests.local import SHORT_TALE, TINY, column, train_locally, weights
 
 EVERY_STEP = "logging.checkpoint_seconds=0"
 
@@ -44,18 +45,63 @@ def test_a_resumed_run_equals_an_unbroken_one(tmp_path, tiny, caplog, phase, ste
     assert column(run, "mle", "loss") == column(tiny, "mle", "loss")
 
 
-def test_a_damaged_checkpoint_falls_back_to_the_one_before(tmp_path, tiny, caplog):
+@pytest.mark.parametrize(
+    "damage",
+    [lambda b: b[:-100], lambda b: b"", lambda b: b[:-9] + bytes([b[-9] ^ 1]) + b[-8:]],
+    ids=["cut short", "emptied", "one bit changed"],
+)
+def test_a_damaged_checkpoint_falls_back_to_the_one_before(tmp_path, tiny, caplog, damage):
     caplog.set_level(logging.INFO)
     interrupt(tmp_path, "adversarial", 4)
     newest = tmp_path / "checkpoints" / "adversarial-0000003.safetensors"
-    newest.write_bytes(newest.read_bytes()[:-100])
+    newest.write_bytes(damage(newest.read_bytes()))
 
     run = train_locally(tmp_path, *TINY)
 
-    assert "damaged" in caplog.text
+    assert caplog.text.count("damaged") == 1
     assert "Resuming from adversarial step 2." in caplog.text
     assert torch.equal(weights(run), weights(tiny))
     assert len(list((tmp_path / "checkpoints").iterdir())) == 2
+
+
+@pytest.mark.parametrize("file", ["checkpoints/.mle-0000004.safetensors.partial", "metrics.jsonl"])
+def test_a_full_disk_is_named_and_leaves_the_last_checkpoint(tmp_path, tiny, file):
+    def fill(progress):
+        if (progress.phase, progress.step) == ("mle", 3):
+            (tmp_path / file).unlink(missing_ok=True)
+            (tmp_path / file).symlink_to("/dev/full")
+
+    with pytest.raises(StoryrayError, match=r"Cannot write .*: No space left on device"):
+        train_locally(tmp_path, *TINY, EVERY_STEP, report=fill)
+
+    assert EndingRun.open(tmp_path).checkpoints.latest("mle").step == 3
+    (tmp_path / file).unlink(missing_ok=True)
+    assert torch.equal(weights(train_locally(tmp_path, *TINY)), weights(tiny))
+
+
+@pytest.mark.parametrize("rate", [1e20, 1e39])
+@pytest.mark.parametrize(
+    "setting",
+    [
+        "mle.learning_rate",
+        "mle.steps=1 mle.learning_rate",
+        "discriminator.learning_rate",
+        "adversarial.learning_rate",
+        "adversarial.steps=1 adversarial.keep=last adversarial.learning_rate",
+        "adversarial.discriminator_learning_rate",
+        "skipgram.learning_rate",
+        "ddpg.critic_learning_rate",
+    ],
+)
+def test_any_divergence_is_named_and_no_file_holds_it(tmp_path, setting, rate):
+    narrative = setting.startswith(("skipgram", "ddpg"))
+    recipe, sizes = ("narrative", SHORT_TALE) if narrative else ("smoke", TINY)
+
+    with pytest.raises(StoryrayError, match=r"^Training diverged"):
+        train_locally(tmp_path, *sizes, EVERY_STEP, *f"{setting}={rate}".split(), recipe=recipe)
+
+    for file in tmp_path.rglob("*.safetensors"):
+        assert all(t.isfinite().all() for t in read_tensors(file)[0].values() if t.dim())
 
 
 def test_more_steps_extend_a_finished_run_exactly(tmp_path, tiny):

@@ -16,6 +16,7 @@ from torch.nn.utils import parameters_to_vector
 
 from storyray.distributed.ddpg.config import DDPGConfig
 from storyray.distributed.ddpg.learner import ROWS
+from storyray.distributed.stalls import restarting_if_stalled
 from storyray.errors import StoryrayError
 from storyray.training.ddpg.play import Played, episode_seeds, noise_at
 from storyray.training.ddpg.student import Student
@@ -73,9 +74,11 @@ class DDPG(Algorithm):
             if not self.config.num_env_runners:
                 found = [left[0](self.env_runner)]
             elif healthy := runners.healthy_env_runner_ids()[: len(left)]:
-                found = runners.foreach_env_runner(
-                    left[: len(healthy)], local_env_runner=False, remote_worker_ids=healthy
-                )
+                actors = [runners._worker_manager.actors()[number] for number in healthy]
+                with restarting_if_stalled(actors, self.config.stall_seconds, "env runners"):
+                    found = runners.foreach_env_runner(
+                        left[: len(healthy)], local_env_runner=False, remote_worker_ids=healthy
+                    )
             elif time.monotonic() > deadline:
                 raise StoryrayError(
                     f"No env runner came back within {self.config.wait_seconds:g} seconds. Free "

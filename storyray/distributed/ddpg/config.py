@@ -6,6 +6,7 @@ from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 
 from storyray.config.narrative import DdpgSettings
+from storyray.config.section import PatienceSettings
 from storyray.distributed.ddpg.learner import DDPGLearner
 from storyray.distributed.ddpg.module import DDPGModule
 from storyray.distributed.ddpg.runner import DDPGEnvRunner
@@ -22,7 +23,8 @@ class DDPGConfig(AlgorithmConfig):
         self.ddpg = DdpgSettings()
         self.make_envs: MakeEnvs | None = None
         self.threads = 1
-        self.wait_seconds = 900.0
+        patience = PatienceSettings()
+        self.wait_seconds, self.stall_seconds = patience.wait_seconds, patience.stall_seconds
         self.draws = 0
         self.gamma = self.ddpg.discount
         self.env_runners(env_runner_cls=DDPGEnvRunner)

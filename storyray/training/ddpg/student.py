@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from storyray.config.narrative import DdpgSettings
-from storyray.errors import StoryrayError
+from storyray.errors import diverged
 from storyray.models.ddpg import Agent, Transitions, actor_loss, critic_loss, next_values
 from storyray.models.randomness import derive_seed
 from storyray.training.ddpg.replay import Replay
@@ -38,10 +38,7 @@ class Student:
             jitter = self._settings.target_noise * torch.randn(batch.actions.shape, generator=draws)
             total += self.update(batch, jitter)
         if not all(each.isfinite().all() for each in (total, *self._learned)):
-            raise StoryrayError(
-                "Training diverged: a weight is not finite. The saved ones are sound. Try lower "
-                "learning rates or reward scales, with another --out."
-            )
+            raise diverged("a weight")
         self.rounds += 1
         critic, actor = (total / updates).tolist()
         return {"critic_loss": critic, "actor_loss": actor, "updates": updates}

@@ -1,0 +1,8 @@
+# Steers endings towards happy ones, with a sentiment classifier as a second reward. For sad ones,
+# set rewards.mood.label=NEGATIVE. It needs the `pretrained` extra.
+extends: cpu
+rewards:
+  mood:
+    classifier: distilbert/distilbert-base-uncased-finetuned-sst-2-english
+    label: POSITIVE
+adversarial: {steps: 100, check_every: 50, credit: group, batch_size: 64, kl: 0.02}

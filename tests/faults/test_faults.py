@@ -1,0 +1,159 @@
+"""Whatever dies, and whenever, the run ends with the weights of an unbroken one, bit for bit."""
+
+import functools
+import itertools
+import random
+import re
+from signal import SIGINT, SIGKILL, SIGSTOP, SIGTERM
+
+import pytest
+import torch
+
+from storyray.distributed.placement import ROLES
+from storyray.runs.endings import EndingRun
+from storyray.runs.narrative import NarrativeRun
+from tests.command import storyray
+from tests.faults.harness import Fault, suffer
+from tests.local import ON_CPU, SHORT_TALE, TINY, borrowing, column, train_locally, weights
+
+pytestmark = pytest.mark.ray
+
+STEPS = 24
+OFTEN = ("logging.checkpoint_seconds=0", "resources.stall_seconds=3")
+ENDINGS = (
+    *TINY,
+    *ON_CPU,
+    *OFTEN,
+    *(f"{phase}.steps={STEPS}" for phase in ("mle", "discriminator", "adversarial")),
+    *(f"resources.{role}.threads=1" for role in ROLES),  # as the unbroken run has
+)
+NARRATIVE = (*SHORT_TALE, *OFTEN, f"skipgram.steps={3 * STEPS}", f"ddpg.steps={STEPS}")
+
+EVERY_FAULT = [
+    *(
+        (victim, how, phase, False)
+        for victim in ("sampler", "scorer")
+        for how in (SIGKILL, SIGSTOP)
+        for phase in ("discriminator", "adversarial")
+        if (victim, how, phase) != ("scorer", SIGSTOP, "discriminator")  # where it is never asked
+    ),
+    *itertools.product(
+        ("trainer", "driver"), [SIGKILL], ("mle", "discriminator", "adversarial"), (False, True)
+    ),
+    *(("driver", SIGTERM, phase, False) for phase in ("mle", "discriminator", "adversarial")),
+    *(("terminal", SIGINT, phase, False) for phase in ("mle", "discriminator", "adversarial")),
+    ("trainer", SIGSTOP, "adversarial", False),
+]
+
+
+def seeded_fault(seed):
+    victim, how, phase, mid_checkpoint = EVERY_FAULT[seed % len(EVERY_FAULT)]
+    return Fault(victim, how, phase, random.Random(seed).randint(2, STEPS // 2), mid_checkpoint)
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    @functools.cache
+    def run(*overrides, recipe="smoke"):
+        return train_locally(tmp_path_factory.mktemp("unbroken") / "run", *overrides, recipe=recipe)
+
+    return run
+
+
+def check(run, recipe, overrides, faults, record_property):
+    command = ("train", recipe, "--data", "sample", "--out", run.path, *overrides)
+    ordeal = suffer(command, run, faults, run.path.with_name("said.txt"))
+    said = "\n".join(ordeal.said)
+
+    restarts = [f for f in faults if f.victim in ("driver", "terminal", "trainer")]
+    resumed = re.findall(r"^Resuming from (\w+) step (\d+)\.$", said, re.MULTILINE)
+    assert len(resumed) == len(restarts), said
+    for fault, (phase, step) in zip(restarts, resumed, strict=True):
+        if fault.mid_checkpoint:
+            assert (phase, int(step)) == (fault.phase, fault.step - 1)
+        else:  # a polite stop may let the phase finish
+            assert int(step) >= fault.step or phase != fault.phase
+    stalls = [f for f in faults if f.how == SIGSTOP and f.victim != "trainer"]
+    assert said.count("have stalled") == len(stalls), said
+    assert "Traceback" not in said
+    assert len(list(run.checkpoints.folder.iterdir())) == 2
+    record_property("seconds_to_stop", ordeal.seconds_to_stop)
+
+
+def check_endings(tmp_path, unbroken, overrides, faults, record_property):
+    run, expected = EndingRun.at(tmp_path / "run"), unbroken(*overrides)
+
+    check(run, "smoke", overrides, faults, record_property)
+
+    assert torch.equal(weights(run), weights(expected))
+    assert column(run, "adversarial", "reward") == column(expected, "adversarial", "reward")
+
+
+def test_a_run_outlives_one_fault_of_each_kind(tmp_path, unbroken, record_property):
+    faults = [
+        Fault("driver", SIGKILL, "mle", 9, mid_checkpoint=True),
+        Fault("sampler", SIGKILL, "discriminator", 2),
+        Fault("trainer", SIGKILL, "discriminator", 18, mid_checkpoint=True),
+        Fault("scorer", SIGSTOP, "adversarial", 2),
+        Fault("terminal", SIGINT, "adversarial", 12),
+    ]
+    check_endings(tmp_path, unbroken, ENDINGS, faults, record_property)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fault", list(map(seeded_fault, range(30))), ids=str)
+def test_thirty_trials(tmp_path, unbroken, fault, record_property):
+    check_endings(tmp_path, unbroken, ENDINGS, [fault], record_property)
+
+
+@pytest.mark.slow
+def test_a_pretrained_run_with_a_reward_function_does_too(tmp_path, unbroken, hub, record_property):
+    overrides = (*ENDINGS, *borrowing(hub, "llama", lora=True, encoder=True))
+    overrides += ("rewards.short.function=tests.rewards.functions:brevity",)
+    faults = [
+        Fault("trainer", SIGKILL, "mle", 9, mid_checkpoint=True),
+        Fault("sampler", SIGKILL, "discriminator", 2),
+        Fault("scorer", SIGKILL, "adversarial", 2),
+        Fault("driver", SIGTERM, "adversarial", 10),
+    ]
+    check_endings(tmp_path, unbroken, overrides, faults, record_property)
+
+
+@pytest.mark.slow
+def test_the_narrative_agent_keeps_its_replay_and_its_noise(tmp_path, unbroken, record_property):
+    run, expected = NarrativeRun.at(tmp_path / "run"), unbroken(*NARRATIVE, recipe="narrative")
+    faults = [
+        Fault("driver", SIGKILL, "skipgram", 9, mid_checkpoint=True),
+        Fault("runner", SIGKILL, "ddpg", 2),
+        Fault("runner", SIGSTOP, "ddpg", 7),
+        Fault("driver", SIGTERM, "ddpg", 12),
+        Fault("driver", SIGKILL, "ddpg", 21, mid_checkpoint=True),
+    ]
+
+    check(run, "narrative", NARRATIVE, faults, record_property)
+
+    ours, theirs = (dict(each.checkpoints.latest("ddpg").tensors) for each in (run, expected))
+    torch.testing.assert_close(ours | {"seconds": 0}, theirs | {"seconds": 0}, atol=0, rtol=0)
+    assert column(run, "ddpg", "noise") == column(expected, "ddpg", "noise")
+
+
+@pytest.mark.slow
+def test_a_run_resumes_on_other_numbers_of_workers(tmp_path, unbroken):
+    def stop(progress):
+        if (progress.phase, progress.step) == ("discriminator", 20):
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        train_locally(tmp_path / "run", *ENDINGS, report=stop)
+    more = (f"resources.{role}.count=2" for role in ROLES)
+
+    done = storyray(
+        "train", "smoke", "--data", "sample", "--out", tmp_path / "run", *ENDINGS, *more
+    )
+
+    assert "Resuming from discriminator step 19." in done.stderr
+    ours, theirs = (
+        weights(run) - weights(run, "mle")
+        for run in (EndingRun.at(tmp_path / "run"), unbroken(*ENDINGS))
+    )
+    assert (ours - theirs).norm() < 0.05 * theirs.norm()
