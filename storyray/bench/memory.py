@@ -13,7 +13,7 @@ class PeakMemory(TorchDispatchMode):
     """`peak` is the most bytes alive at once, of the tensors that were made inside it."""
 
     def __init__(self) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._live: weakref.WeakKeyDictionary[torch.UntypedStorage, int] = (
             weakref.WeakKeyDictionary()
         )

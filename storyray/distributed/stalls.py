@@ -16,6 +16,7 @@ from storyray.distributed.reach import on_node
 log = logging.getLogger(__name__)
 
 _SECONDS_TO_LISTEN, _SECONDS_TO_ASK = 2, 120
+_SECONDS_TO_DIE = 10  # Ray asks a frozen process politely for five
 _BUSY = 0.05  # of a core; Ray's own threads take a fifth of that
 
 
@@ -34,6 +35,7 @@ def restarting_if_stalled(actors: Sequence[Any], seconds: float, who: str) -> It
                 log.warning(f"The {who} have stalled, with no answer and no work. Restarting them.")
                 for actor in actors:
                     ray.kill(actor, no_restart=False)
+                answered.wait(_SECONDS_TO_DIE)
 
     threading.Thread(target=watch, daemon=True).start()
     try:

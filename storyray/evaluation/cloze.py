@@ -24,7 +24,8 @@ Margins = NDArray[np.float64]
 """For each item, by how much a method prefers the first candidate to the second."""
 
 COMBINED = {"evidence": 2, "generation": 1, "finality": 1}
-"""Each method's votes. They are the same for every run and every file."""
+COMBINED_IF_PRETRAINED = {"evidence": 4, "likelihood": 2, "generation": 1, "finality": 1}
+"""Each method's votes, the same for every file. A small LSTM's likelihood is little but noise."""
 
 _MAX_EVIDENCE = 1.0
 
@@ -78,15 +79,16 @@ def margins(
     if writer.has_discriminator:
         scores["discriminator"] = writer.human_log_odds(stories).numpy()
     found = {name: (s[::2] - s[1::2]).astype(np.float64) for name, s in scores.items()}
-    return found | {"combined": combined(found)}
+    votes = COMBINED_IF_PRETRAINED if writer.is_pretrained else COMBINED
+    return found | {"combined": combined(found, votes)}
 
 
-def combined(found: Mapping[str, Margins]) -> Margins:
+def combined(found: Mapping[str, Margins], votes: Mapping[str, int]) -> Margins:
     """A vote, with each method's margins in units of their own root mean square."""
-    voters = np.array([found[name] for name in COMBINED])
+    voters = np.array([found[name] for name in votes])
     scales = np.sqrt((voters**2).mean(1, keepdims=True)).clip(min=1e-12)
-    votes: Margins = list(COMBINED.values()) @ (voters / scales)
-    return votes
+    total: Margins = list(votes.values()) @ (voters / scales)
+    return total
 
 
 def accuracy(preferred: Margins, items: Sequence[Story]) -> Estimate:

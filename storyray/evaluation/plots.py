@@ -67,7 +67,7 @@ def training_curves(
             )
             axes.set(title=title, xlabel="step")
         lines.append(line)
-        if kept in points:
+        if kept is not None and kept in points:
             axes.plot(kept, points[kept], "*", color=f"C{number}", markersize=12)
     if len(runs) > 1:
         figure.legend(lines, names, loc="outside lower center", ncols=min(len(runs), 4))

@@ -73,9 +73,9 @@ class Forks:
         queries = torch.unflatten(queries * scale, 1, (keys.shape[1], -1))  # [N, G, R, D]
         sizes = [shared.keys.shape[2], own.keys.shape[2]]
         scores = torch.cat([self._times(queries, shared.keys.mT), queries @ own.keys.mT], dim=3)
-        scores.masked_fill_(self._hidden(*sizes, window)[:, None, None], -torch.inf)
+        scores.masked_fill_(self._hidden(sizes[0], sizes[1], window)[:, None, None], -torch.inf)
         far, near = scores.float().softmax(3).to(values.dtype).split(sizes, dim=3)
-        return (self._times(far, shared.values) + near @ own.values).flatten(1, 2)
+        return torch.flatten(self._times(far, shared.values) + near @ own.values, 1, 2)
 
     def _extend(self, keys: Tensor, values: Tensor) -> Cached:
         own = Cached(keys[:, :, None], values[:, :, None])

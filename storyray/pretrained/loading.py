@@ -11,6 +11,7 @@ import torch
 import transformers
 from huggingface_hub import try_to_load_from_cache
 from safetensors import SafetensorError
+from transformers.utils.peft_utils import find_adapter_config_file
 
 from storyray.errors import StoryrayError
 
@@ -63,7 +64,7 @@ def load_model(name: str, kind: str, revision: str | None = None) -> Any:
     """Frozen, in float32, on the CPU. It stays in evaluation mode, since its dropout would draw
     from torch's own generator, and no run could be repeated."""
     with _loading(name):
-        if transformers.utils.find_adapter_config_file(name, revision=revision):
+        if find_adapter_config_file(name, revision=revision):
             raise ValueError("it is an adapter, whose weights may be a pickle. Merge it first.")
         model, found = getattr(transformers, kind).from_pretrained(
             name,

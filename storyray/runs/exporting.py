@@ -46,7 +46,7 @@ def export_narrator(run: NarrativeRun, folder: Path) -> None:
 
 
 def _describe(run: Run[Any, Any], folder: Path) -> None:
-    record = run.record | {"export": True}
+    record: dict[str, Any] = run.record | {"export": True}
     record["data"]["source"] = PurePath(record["data"]["source"]).name
     write_atomically(folder / "settings.yaml", to_yaml(public_settings(run)))
     write_json(folder / "results.json", run.results)

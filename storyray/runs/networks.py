@@ -76,8 +76,9 @@ class Networks:
             notes = {"shape": asdict(generator.shape), "banned_columns": policy.banned.shape[1]}
         else:
             from storyray.pretrained import adapting
+            from storyray.pretrained.generator import Transformer
 
-            assert isinstance(generator, adapting.Transformer)
+            assert isinstance(generator, Transformer)
             tensors, notes = learned(generator), adapting.notes_of(generator)
         write_tensors(self.generator_file(stage), tensors, notes)
 

@@ -64,7 +64,7 @@ class Writer:
         self._length = self._settings.data.ending_length
         policy = networks.load_untuned_policy() if self._untuned else networks.load_policy(chosen)
         self._policy = policy.to(device).requires_grad_(False)
-        self._rows = _TRANSFORMER_ROWS if policy.generator.cached_numbers else ROWS_AT_ONCE
+        self._rows = _TRANSFORMER_ROWS if self.is_pretrained else ROWS_AT_ONCE
         self._legible = self._policy.without(UNKNOWN)  # training needs <unk>; readers do not
         policy.generator.settle()
         judged = not self._untuned and networks.discriminator_file(chosen).exists()
@@ -73,6 +73,10 @@ class Writer:
     @cached_property
     def _sampler(self) -> Sampler:
         return Sampler(self._legible, self._hardware)
+
+    @property
+    def is_pretrained(self) -> bool:
+        return self._settings.generator.pretrained is not None
 
     @property
     def has_discriminator(self) -> bool:

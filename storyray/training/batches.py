@@ -41,9 +41,9 @@ def story_batch(corpus: Corpus, stories: Indices, keys: Tensor, settings: Ending
 
 def in_groups(batch: Batch, size: int) -> Batch:
     """Each story `size` times in a row, with a random stream for each copy."""
-    stories = (batch.contexts, batch.endings, batch.others)
+    rows = torch.arange(len(batch.keys)).repeat_interleave(size)
     keys = batch.keys[:, None] ^ example_keys(size, "group") * (torch.arange(size) > 0)
-    return Batch(*(part.repeat_interleave(size, dim=0) for part in stories), keys.flatten())
+    return Batch(batch.contexts[rows], batch.endings[rows], batch.others[rows], keys.flatten())
 
 
 def random_batch(

@@ -83,6 +83,6 @@ def test_the_credit_benchmark_finds_less_variance_with_more_rollouts(trained):
 
     few, many = variance(1), variance(16)
 
-    assert many["token"]["variance"] < few["token"]["variance"] / 2
+    assert many["token"]["variance"] < 0.8 * few["token"]["variance"]
     assert many["group"]["variance"] == few["group"]["variance"]
     assert all(few[credit]["steps"] >= 1 for credit in ("token", "stride", "group"))

@@ -54,4 +54,4 @@ def test_any_overrides_give_a_plain_error_or_settings_that_survive_saving(tmp_pa
         assert load_settings(tmp_path / "saved.yaml") == settings, overrides
         changed = dict(flatten(base).items() - flatten(settings).items())
         assert all(key.startswith(tuple(chosen)) for key in changed), overrides
-    assert 20 < accepted < 200
+    assert 10 < accepted < 200

@@ -89,6 +89,8 @@ def check_endings(tmp_path, unbroken, overrides, faults, record_property):
     assert column(run, "adversarial", "reward") == column(expected, "adversarial", "reward")
 
 
+@pytest.mark.slow
+@pytest.mark.ci
 def test_a_run_outlives_one_fault_of_each_kind(tmp_path, unbroken, record_property):
     faults = [
         Fault("driver", SIGKILL, "mle", 9, mid_checkpoint=True),

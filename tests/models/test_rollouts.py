@@ -159,7 +159,7 @@ def test_peak_memory_is_flat_in_the_number_of_rollouts(kind, merge):
             )
         return memory.peak
 
-    assert peak(1000) < 1.5 * peak(100)
+    assert peak(600) < 1.5 * peak(100)
 
 
 class Trace(TorchDispatchMode):

@@ -10,12 +10,16 @@ from torch.testing import assert_close
 import storyray
 from storyray import StoryrayError
 from storyray.config.loading import load_settings
+from storyray.config.rewards import Reward
 from storyray.config.sweep import load_sweep
 from storyray.data.corpus import encode_contexts
 from storyray.models.inference import Sampler, Scorer
 from storyray.models.policy import Sampling
 from storyray.models.weights import flatten_weights
+from storyray.runs.narrator import Narrator
 from storyray.training.crew import Judging, LocalCrew, Order
+from storyray.training.ddpg.play import play
+from storyray.training.narrative.environment import OwnRewards, StoryVectorEnv
 from tests import toy
 from tests.local import SHORT_TALE, TINY, TRAINED, column, narrate_locally, train_locally
 from tests.rewards import functions
@@ -79,6 +83,7 @@ def test_a_reward_steers_the_model_that_is_kept_and_its_control_does_not(trained
     assert gain("control", "adversarial.shuffle_rewards=true") < real / 3
 
 
+@pytest.mark.slow
 def test_the_narrative_agent_is_steered_by_the_same_kind_of_function(teller, scripts, tmp_path):
     shun = "rewards.sea={function: 'tests.rewards.functions:voyages', weight: -20}"
 
@@ -89,6 +94,21 @@ def test_the_narrative_agent_is_steered_by_the_same_kind_of_function(teller, scr
     )
     assert steered < free / 2
     assert run.results["ddpg"]["reward/sea"] == pytest.approx(steered / 200, abs=0.15)
+
+
+def test_a_narratives_gains_add_up_to_its_score_and_count_by_their_weight(narrated):
+    narrator, scales = Narrator(narrated), narrated.settings.reward
+    reward = Reward(function="tests.rewards.functions:brevity", weight=3)
+    own = OwnRewards({"short": reward}, narrator.space.sentences)
+    steered, plain = (StoryVectorEnv(narrator.rules, scales, 6, each) for each in (own, None))
+
+    ours, theirs = (
+        play(envs, narrated.load_actor(), range(6), 1).totals for envs in (steered, plain)
+    )
+
+    texts = [" ".join(own.sentences[e] for e in story) for story in steered.drafts.stories()]
+    assert_close(ours["reward/short"], torch.tensor(functions.brevity(texts)))
+    assert_close(ours["return"], theirs["return"] + 3 * ours["reward/short"])
 
 
 def test_using_a_run_imports_no_function_that_it_names(tiny, narrated, tmp_path, monkeypatch):

@@ -58,7 +58,7 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(tmp_path, tiny, caplo
 
     run = train_locally(tmp_path, *TINY)
 
-    assert caplog.text.count("damaged") == 1
+    assert caplog.text.count("Going back") == 1
     assert "Resuming from adversarial step 2." in caplog.text
     assert torch.equal(weights(run), weights(tiny))
     assert len(list((tmp_path / "checkpoints").iterdir())) == 2

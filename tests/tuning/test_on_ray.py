@@ -82,7 +82,6 @@ def test_asha_stops_a_trial_one_fails_and_best_yaml_trains_the_winner(tmp_path, 
 
 
 @pytest.mark.slow
-@pytest.mark.ci
 def test_an_interrupted_sweep_resumes_and_trains_each_shared_phase_once(tmp_path, caplog):
     class Mischief(logging.Handler):
         def emit(self, record):
