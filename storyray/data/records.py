@@ -1,6 +1,7 @@
 """Sources whose rows come with their own names and types: JSON, Parquet and Hub data sets."""
 
 import json
+import logging
 import re
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
@@ -10,15 +11,15 @@ from storyray.data.layouts import Layout
 from storyray.data.story import Story, require_decoded
 from storyray.errors import StoryrayError
 
+log = logging.getLogger(__name__)
+
 
 def read_json(file: TextIO, name: str) -> Iterator[Story]:
     """JSON Lines, or one array of the same records."""
-    if not _is_one_array(file):
-        for number, line in enumerate(file, start=1):
-            if line.strip():
-                yield from _stories([(f"{name}, line {number}", _parse(line, name, number))])
-        return
-    yield from _stories(_numbered(_parse(file.read(), name, 1), name))
+    if _is_one_array(file):
+        return _stories(_numbered(_parse(file.read(), name, 1), name))
+    lines = ((number, line) for number, line in enumerate(file, start=1) if line.strip())
+    return _stories((f"{name}, line {n}", _parse(line, name, n)) for n, line in lines)
 
 
 def read_parquet(file: BinaryIO, name: str) -> Iterator[Story]:
@@ -77,14 +78,19 @@ def _numbered(records: Iterable[Any], name: str) -> Iterator[tuple[str, Any]]:
 
 
 def _stories(records: Iterable[tuple[str, Any]]) -> Iterator[Story]:
+    first, empty = "", 0
     for origin, record in records:
         fields = record if isinstance(record, dict) else {"story": record}
-        if any(value not in (None, "", []) for value in fields.values()):
-            try:
-                layout = _layout(tuple(fields))
-            except StoryrayError as error:
-                raise StoryrayError(f"{origin}{error}") from None
-            yield layout.story(list(fields.values()), origin)
+        if all(value in (None, "", []) for value in fields.values()):
+            first, empty = first or origin, empty + 1
+            continue
+        try:
+            layout = _layout(tuple(fields))
+        except StoryrayError as error:
+            raise StoryrayError(f"{origin}{error}") from None
+        yield layout.story(list(fields.values()), origin)
+    if empty:
+        log.warning(f"Left out {empty} records that hold nothing. The first is {first}.")
 
 
 @lru_cache(maxsize=16)

@@ -240,6 +240,13 @@ def test_a_rare_story_with_no_ending_is_left_out_and_counted(tmp_path, caplog):
     assert "line 301" in caplog.text
 
 
+def test_records_that_hold_nothing_are_counted(tmp_path, caplog):
+    records = map(json.dumps, [{"text": TEXTS[1]}, {"text": None}, {}])
+
+    assert len(read(tmp_path, "s.jsonl", lines(*records))) == 1
+    assert "Left out 2 records that hold nothing" in caplog.text
+
+
 def test_the_real_corpora_are_read_whole(corpora):
     stories = list(read_whole_stories(corpora / "rocstories" / "train.csv"))
     items = list(read_whole_stories(corpora / "story_cloze" / "val_2016.csv"))
