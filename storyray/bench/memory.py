@@ -14,19 +14,21 @@ class PeakMemory(TorchDispatchMode):
 
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self._live: weakref.WeakKeyDictionary[torch.UntypedStorage, int] = (
-            weakref.WeakKeyDictionary()
-        )
-        self.peak = 0
+        self.peak = self._live = 0
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
-        given = _storages((args, kwargs))
-        for storage in _storages(result):
-            if not any(storage is each for each in given):
-                self._live[storage] = storage.nbytes()
-        self.peak = max(self.peak, sum(self._live.values()))
+        if not (func.is_view or func._schema.is_mutable):
+            given = _storages(args)
+            for storage in _storages(result):
+                if not any(storage is each for each in given):
+                    self._count(storage.nbytes())
+                    weakref.finalize(storage, self._count, -storage.nbytes())
         return result
+
+    def _count(self, size: int) -> None:
+        self._live += size
+        self.peak = max(self.peak, self._live)
 
 
 def _storages(values: Any) -> list[torch.UntypedStorage]:

@@ -13,7 +13,7 @@ import storyray as api
 from storyray.config.loading import load_settings
 from storyray.distributed.actors import Actors, RayCrew
 from storyray.distributed.launch import launch
-from storyray.distributed.placement import Plan, Share
+from storyray.distributed.placement import ROLES, Plan, Share
 from storyray.distributed.session import connect
 from storyray.distributed.stalls import restarting_if_stalled
 from storyray.models.randomness import example_keys
@@ -107,6 +107,8 @@ def test_adapters_and_own_rewards_train_on_actors_as_in_one_process(borrowed, hu
     rewards = ["rewards.short.function=tests.rewards.functions:brevity"]
     rewards += [f"rewards.mood={{classifier: {hub / 'distilbert'}, label: LABEL_1}}"]
     overrides = [*overrides, *ON_CPU, *rewards, "adversarial={credit: group, batch_size: 8}"]
+
+    overrides += [f"resources.{role}.threads=1" for role in ROLES]
 
     run = api.train("smoke", "sample", tmp_path / "a", overrides, reuse=source.path)
 

@@ -10,6 +10,7 @@ import torch
 import storyray as api
 from storyray.config.loading import load_settings
 from storyray.distributed.session import connect
+from storyray.models.hardware import using_threads
 from storyray.runs.endings import EndingRun
 from storyray.runs.narrative import NarrativeRun
 from storyray.tuning.ledger import Ledger
@@ -61,7 +62,9 @@ def test_asha_stops_a_trial_one_fails_and_best_yaml_trains_the_winner(tmp_path, 
     assert [score.step for score in outcome.trials[1].curve] == [3]
     assert capfd.readouterr() == ("", "")
     wait_for(all_is_freed, 30)
-    again = train_locally(tmp_path / "again", recipe=tmp_path / "out" / "best.yaml", source=tiny)
+    best = tmp_path / "out" / "best.yaml"
+    with using_threads(cores):  # as the trial had, since Adam magnifies a difference in rounding
+        again = train_locally(tmp_path / "again", recipe=best, source=tiny)
     trial = EndingRun.open(tmp_path / "out" / "trials" / "000")
     torch.testing.assert_close(weights(trial), weights(again), atol=1e-4, rtol=0)
     assert outcome.best.kept.value in column(trial, "adversarial", "validation/perplexity")
