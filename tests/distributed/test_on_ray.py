@@ -101,7 +101,6 @@ def test_reward_rises_with_overlap_and_several_actors_and_little_reaches_the_dri
 
 
 @pytest.mark.slow
-@pytest.mark.ci
 def test_adapters_and_own_rewards_train_on_actors_as_in_one_process(borrowed, hub, tmp_path):
     source, overrides = borrowed("llama with lora")
     rewards = ["rewards.short.function=tests.rewards.functions:brevity"]
