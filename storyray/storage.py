@@ -15,10 +15,19 @@ from storyray.errors import StoryrayError
 
 _ARROW_OPTIONS = {"s3": "", "gs": "?retry_limit_seconds=30"}  # or it would retry for 15 minutes
 _URI = re.compile(r"([A-Za-z][\w+.-]+://[^/]*)/?(.*)", re.DOTALL)
+# A password may hold a slash, as AWS keys do. What follows a colon is one unless it is a port.
+_LOGIN = re.compile(r"(?<=://)(?:[^/@\[:]*:(?!\d+/|:)[^@]*@)?(?:[^/?]*@)?")
+_QUERY = re.compile(r"\?.*?(?=::\w+://|$)", re.DOTALL)
 
 
 class Unreachable(StoryrayError):
     """A bucket did not answer, which says nothing of what it holds."""
+
+
+def public_name(source: "str | Place") -> str:
+    """As messages and runs name it: without the password or signature that a URI may carry."""
+    text = str(source)
+    return _QUERY.sub("", _LOGIN.sub("", text)) if "://" in text else text
 
 
 def open_filesystem(uri: str) -> tuple[Any, str]:
@@ -135,7 +144,7 @@ def locate(path: "str | Place") -> Place:
     parts = urlsplit(text)
     if parts.scheme == "file":
         return Path(url2pathname(parts.path)).resolve()
-    if "@" in parts.netloc or parts.query:
+    if public_name(text) != text:
         raise StoryrayError(
             "A run's URI is shown in logs, so it cannot hold credentials or options. Give those "
             "as the provider's tools take them, such as AWS_ENDPOINT_URL and ~/.aws/credentials."

@@ -6,18 +6,20 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import TextIO
 
-from storyray.data.layouts import EXPECTED, Layout, role_of
+from storyray.data.layouts import EXPECTED, Layout, plain_name, role_of
 from storyray.data.sentences import is_terminated
 from storyray.data.story import Story, bounded_lines, require_decoded
 from storyray.errors import StoryrayError
 
 _HEADER_SEARCH_LINES = 30
+_MOST_LINES_OF_A_HEADER = 5  # a spreadsheet's cell can hold a line break
 _NO_SEPARATOR = "\x1f"
 
 
 @dataclass(frozen=True)
 class Header:
     line: int
+    """Its last."""
     separator: str
     columns: list[str]
     known: int
@@ -28,18 +30,25 @@ class Header:
         filled = [column for column in self.columns if column.strip()]
         return len(filled) > 1 and not any(" " in c.strip() and is_terminated(c) for c in filled)
 
+    @property
+    def is_no_prose(self) -> bool:
+        """Whether a plain story's line, or a title, could not look like this."""
+        terse = self.is_row_of_names and all(len(column.split()) < 2 for column in self.columns)
+        return self.known > 1 or self.separator == "\t" or terse
+
 
 def find_header(
     file: TextIO, name: str, meaning: Callable[[str], object] = role_of
 ) -> Header | None:
     """The early line, and the separator, that give the most columns with a `meaning`."""
-    found = []
-    for number, line in enumerate(islice(bounded_lines(file), _HEADER_SEARCH_LINES), start=1):
-        require_decoded([line], f"{name}, line {number}")
+    found, lines = [], [line[:10_000] for line in islice(bounded_lines(file), _HEADER_SEARCH_LINES)]
+    for start, line in enumerate(lines):
+        require_decoded(line, f"{name}, line {start + 1}")
         for separator in (_NO_SEPARATOR, ",", "\t", ";", "|"):
-            columns = next(csv.reader([line[:10_000]], delimiter=separator, skipinitialspace=True))
+            ahead = lines[start : start + _MOST_LINES_OF_A_HEADER]
+            columns = next(reader := csv.reader(ahead, delimiter=separator, skipinitialspace=True))
             known = sum(bool(meaning(column)) for column in columns)
-            found.append(Header(number, separator, columns, known))
+            found.append(Header(start + reader.line_num, separator, columns, known))
     file.seek(0)
     # Of lines that tie, the first wins, unless it is a title and a later one looks like a header.
     return max(
@@ -63,18 +72,32 @@ def read_delimited(file: TextIO, name: str) -> Iterator[Story]:
         raise StoryrayError(f"{name}, line 1: no header found in {first[:80]!r}. {EXPECTED}")
     layout = Layout.of(header.columns, f"{name}, line {header.line}")
     named = max(place for place, column in enumerate(header.columns, start=1) if column.strip())
+    names = list(filter(None, map(plain_name, header.columns)))
     for origin, row in read_rows(file, name, header):
         cells = [cell.strip().lstrip("\ufeff") for cell in row]
-        if not any(cells) or cells == header.columns:  # joined files repeat their header
+        if not any(cells) or _repeats(names, cells, origin):
             continue
         if not layout.width <= len(row) <= len(header.columns) or any(cells[named:]):
             cure = (
                 "For a shorter story, leave its last cells empty"
                 if len(row) < layout.width
-                else f"Put quotes around a sentence that contains {header.separator!r}"
+                else f"Quote a sentence that has {header.separator!r}, and end no row with one"
             )
             raise StoryrayError(f"{origin}: {len(row)} cells under {named} columns. {cure}.")
         yield layout.story(row, origin)
+
+
+def _repeats(names: list[str], cells: list[str], origin: str) -> bool:
+    """Files that were joined each bring their header."""
+    if plain_name(next(filter(None, cells))) not in ("", *names):  # as nearly every row shows
+        return False
+    again = list(filter(None, map(plain_name, cells)))
+    if again != names and sorted(again) == sorted(names):
+        raise StoryrayError(
+            f"{origin}: the header comes again, with its columns in another order. Keep the parts "
+            "as separate files, and give their folder."
+        )
+    return again == names
 
 
 def read_rows(file: TextIO, name: str, header: Header) -> Iterator[tuple[str, list[str]]]:
@@ -106,8 +129,8 @@ def _rows(file: TextIO, name: str, header: Header, quoted: bool) -> Iterator[tup
         for row in reader:
             yield f"{name}, line {line}", row
             line = header.line + reader.line_num + 1
-    except csv.Error as error:
+    except csv.Error:
         raise StoryrayError(
-            f"{name}, line {line}: a quote is unclosed or out of place, or a cell is too long "
-            f"({error}). Inside a quoted cell, write each quote twice."
+            f"{name}, line {line}: a quote is unclosed or out of place, or a cell is too long. "
+            "Inside a quoted cell, write each quote twice."
         ) from None

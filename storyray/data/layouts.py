@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from storyray.data.sentences import split_text
+from storyray.data.sentences import is_terminated, split_text
 from storyray.data.story import Story, clean
 from storyray.errors import StoryrayError
 
@@ -22,17 +22,18 @@ _ROLES = {
     "whole": re.compile(r"(?:text|story|sentences|context)()"),
     "ending": re.compile(r"ending()"),
 }
+_LIKE_AN_ENDING = re.compile("sent|ending|continu|complet|target|response|output|next")
 
 
 def role_of(column: str) -> tuple[str, int] | None:
     """What a column holds and its number, whatever its case, spaces and underscores."""
     for role, pattern in _ROLES.items():
-        if match := pattern.fullmatch(_name(column)):
+        if match := pattern.fullmatch(plain_name(column)):
             return role, int(match[1] or 1)
     return None
 
 
-def _name(column: str) -> str:
+def plain_name(column: str) -> str:
     return re.sub(r"[\W_]", "", column.casefold())
 
 
@@ -47,6 +48,10 @@ class Layout:
     candidates: Sequence[int]
     answer: int | None
     topic: int | None
+    pair: int | None
+    """Both candidates as a list, as `data show` prints them."""
+    doubtful: Sequence[int]
+    """Unknown columns that may be the ending under another name."""
 
     @classmethod
     def of(cls, columns: Sequence[str], origin: str) -> "Layout":
@@ -56,6 +61,9 @@ class Layout:
                 found[role[0]].append((role[1], place))
         if found["sentence"]:
             found["whole"] = []  # beside sentence columns, "story" is an id or a copy
+        if len(found["whole"]) > 1:
+            listed = " and ".join(repr(columns[place]) for _, place in found["whole"])
+            raise StoryrayError(f"{origin}: {listed} could each be the story. Rename all but one.")
         places = {}
         for name, numbered in found.items():
             numbers = sorted(number for number, _ in numbered)
@@ -69,8 +77,26 @@ class Layout:
         if len(places["candidate"]) != 2 and (places["candidate"] or places["answer"]):
             raise StoryrayError(f"{origin}: Story Cloze items need two candidate columns.")
         whole, ending, answer = (next(iter(places[n]), None) for n in ("whole", "ending", "answer"))
-        topic = next((n for n, column in enumerate(columns) if _name(column) == "topic"), None)
-        return cls(columns, places["sentence"], whole, ending, places["candidate"], answer, topic)
+        names = list(map(plain_name, columns))
+
+        def named(*options: str) -> int | None:
+            return next((names.index(name) for name in options if name in names), None)
+
+        pair, closed = named("candidates", "endings"), places["candidate"] or ending is not None
+        if answer is None and (places["candidate"] or pair is not None):
+            answer = named("answer", "label")
+        unknown = () if closed else (n for n, column in enumerate(columns) if not role_of(column))
+        return cls(
+            columns,
+            places["sentence"],
+            whole,
+            ending,
+            places["candidate"],
+            answer,
+            named("topic"),
+            pair,
+            [place for place in unknown if _LIKE_AN_ENDING.search(names[place])],
+        )
 
     @property
     def width(self) -> int:
@@ -92,18 +118,39 @@ class Layout:
                 )
             sentences = split_text(text)
         if self.ending is not None:
-            if not (ending := _text(row[self.ending], "the ending", origin)):
-                raise StoryrayError(f"{origin}: the ending is empty.")
-            # The other columns may hold the whole story already.
-            told = split_text(ending)
-            if sentences[-len(told) :] == told:
-                del sentences[-len(told) :]
-            sentences.append(ending)
-        candidates = [_text(row[place], self.columns[place], origin) for place in self.candidates]
+            self._add_ending(sentences, _text(row[self.ending], "the ending", origin), origin)
+        self._require_no_other_ending(row, origin)
+        candidates = self._candidates(row, origin)
+        answer = self._answer(row, origin) if candidates else None
+        return Story(tuple(sentences), origin, candidates, answer, self._topic(row, origin))
+
+    def _add_ending(self, sentences: list[str], ending: str, origin: str) -> None:
+        if not ending:
+            raise StoryrayError(f"{origin}: the ending is empty.")
+        # Any other column but a context may hold the whole story already.
+        told = split_text(ending)
+        is_context = self.whole is not None and plain_name(self.columns[self.whole]) == "context"
+        if sentences[-len(told) :] == told and not is_context:
+            del sentences[-len(told) :]
+        sentences.append(ending)
+
+    def _require_no_other_ending(self, row: Sequence[Any], origin: str) -> None:
+        for place in (place for place in self.doubtful if place < len(row)):
+            if isinstance(cell := row[place], str) and " " in cell and is_terminated(cell.strip()):
+                raise StoryrayError(
+                    f"{origin}: the column {self.columns[place]!r} holds a sentence, and would not "
+                    "be read. Name it 'ending' if it ends the story, and 'notes' if it does not."
+                )
+
+    def _candidates(self, row: Sequence[Any], origin: str) -> tuple[str, ...]:
+        cells = [row[place] for place in self.candidates]
+        match row[self.pair] if self.pair is not None and self.pair < len(row) else None:
+            case [str(), str()] as both:
+                cells = list(both)
+        candidates = tuple(_text(cell, "a candidate ending", origin) for cell in cells)
         if not all(candidates):
             raise StoryrayError(f"{origin}: a candidate ending is empty.")
-        answer, topic = self._answer(row, origin), self._topic(row, origin)
-        return Story(tuple(sentences), origin, tuple(candidates), answer, topic)
+        return candidates
 
     def _topic(self, row: Sequence[Any], origin: str) -> str:
         """A column of that name that holds lists or records is some other column."""

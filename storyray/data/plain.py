@@ -7,8 +7,10 @@ from typing import TextIO
 
 from storyray.data.sentences import is_terminated, split_text
 from storyray.data.story import Story, bounded_lines, clean, require_short
+from storyray.errors import StoryrayError
 
 _LINES_THAT_DECIDE = 200
+_GROUP = 8  # lines
 
 
 def read_plain(file: TextIO, name: str) -> Iterator[Story]:
@@ -18,6 +20,11 @@ def read_plain(file: TextIO, name: str) -> Iterator[Story]:
     several = [len(split_text(text)) > 1 for block in sample for text in block]
     wrapped = any(several) and _breaks_inside_sentences(sample)
     if not wrapped and sum(several) >= len(several) / 2:
+        if _falls_into_groups(sample):
+            raise StoryrayError(
+                f"{name}, line 1: its lines have several sentences, and blank lines group them, so "
+                "a story could be a line or a group. Put each story on a single line."
+            )
         yield from (Story(tuple(split_text(text)), at) for at, text in _lines(file, name) if text)
         return
     for origin, texts in map(_one_story, _blocks(_lines(file, name))):
@@ -28,9 +35,17 @@ def read_plain(file: TextIO, name: str) -> Iterator[Story]:
 def _breaks_inside_sentences(blocks: Sequence[Sequence[str]]) -> bool:
     """Wrapped paragraphs end with a full stop, and most of the lines inside them do not."""
     inner = [is_terminated(text) for block in blocks for text in block[:-1]]
-    if len(blocks) < 2 or not inner:
+    if not inner:
         return False
+    if len(blocks) == 1:  # it may as well be a story a line, each with no last full stop
+        first, *others = blocks[0]
+        return first[0].isupper() and fmean(text[0].islower() for text in others) > 0.5
     return fmean(inner) < 0.5 <= fmean(is_terminated(block[-1]) for block in blocks)
+
+
+def _falls_into_groups(blocks: Sequence[Sequence[str]]) -> bool:
+    """Stray blank lines would leave groups of all sizes."""
+    return len(blocks) > 2 and fmean(1 < len(block) <= _GROUP for block in blocks) > 0.8
 
 
 def _blocks(lines: Iterable[tuple[str, str]]) -> Iterator[Iterator[tuple[str, str]]]:

@@ -16,14 +16,16 @@ from numpy.typing import NDArray
 from storyray.config.endings import DataSettings
 from storyray.config.narrative import CorpusSettings
 from storyray.data.corpus import Corpus
-from storyray.data.reading import public_name, read_whole_stories
+from storyray.data.reading import read_whole_stories
 from storyray.data.seen import SeenSentences
 from storyray.data.space import WordSpace
 from storyray.data.story import Story
 from storyray.data.tokenizer import Tokenizer, words_predicted
 from storyray.errors import StoryrayError
-from storyray.storage import Place, writing
+from storyray.storage import Place, public_name, writing
 
+SPLITS = ("validation", "test", "training")
+_VALIDATION, _TEST, _TRAINING = range(len(SPLITS))
 _BATCH = 2000
 _LONGEST_AUTOMATIC_ENDING = 128
 
@@ -62,7 +64,7 @@ class Stories:
     table: Any  # a datasets.Dataset
     fingerprint: str
     """Of the stories as read, so the same stories in another file format have the same one."""
-    split: NDArray[np.int64]  # 0 for validation, 1 for test, 2 for training
+    split: NDArray[np.int64]  # each story's place in SPLITS
     capped: bool
 
     def __len__(self) -> int:
@@ -78,24 +80,27 @@ class Stories:
         )
 
     def training_sentences(self) -> Iterator[list[str]]:
-        return ([sentence for story in batch for sentence in story] for batch in self._batches(2))
+        return ([sentence for story in batch for sentence in story] for batch in self._training())
 
     def describe(self) -> tuple[WordSpace, SeenSentences]:
         """What evaluation needs to know of the training stories."""
-        space = WordSpace.learn(chain.from_iterable(self._batches(2)))
+        space = WordSpace.learn(chain.from_iterable(self._training()))
         return space, SeenSentences.of(chain.from_iterable(self.training_sentences()))
 
     def encode(self, tokenizer: Tokenizer) -> Splits:
         validation, test = (
             HeldOut.encode(self.table[np.flatnonzero(self.split == part)]["sentences"], tokenizer)
-            for part in (0, 1)
+            for part in (_VALIDATION, _TEST)
         )
-        return Splits(Corpus.encode(self._batches(2), tokenizer), validation, test)
+        return Splits(Corpus.encode(self._training(), tokenizer), validation, test)
 
-    def _batches(self, part: int) -> Iterator[list[list[str]]]:
+    def _training(self) -> Iterator[list[list[str]]]:
         for start in range(0, len(self), _BATCH):
             batch = self.table[start : start + _BATCH]["sentences"]
-            yield [batch[row] for row in np.flatnonzero(self.split[start : start + _BATCH] == part)]
+            yield [
+                batch[row]
+                for row in np.flatnonzero(self.split[start : start + _BATCH] == _TRAINING)
+            ]
 
 
 @contextmanager
@@ -108,7 +113,8 @@ def load_stories(data: str | Place, settings: DataSettings | CorpusSettings) -> 
     digest, identities = hashlib.sha256(), bytearray()
     with tempfile.TemporaryDirectory(prefix="storyray-", ignore_cleanup_errors=True) as scratch:
         path = str(Path(scratch, "stories.arrow"))
-        stories = islice(_training_stories(data), settings.max_stories)
+        offered = _training_stories(data, settings.max_stories and settings.max_stories + 1)
+        stories = islice(offered, settings.max_stories)
         with writing(Path(path)), pa.ipc.new_stream(path, schema) as writer:
             while batch := list(islice(stories, _BATCH)):
                 columns = [story.sentences for story in batch], [story.topic for story in batch]
@@ -117,13 +123,13 @@ def load_stories(data: str | Place, settings: DataSettings | CorpusSettings) -> 
                     text = "\n".join(story.sentences)
                     digest.update(f"{text}\n\n".encode())
                     identities += hashlib.blake2b(text.casefold().encode(), digest_size=8).digest()
+        capped = bool(list(offered))  # which also lets the readers count what they left out
         split = _assign_splits(np.frombuffer(identities, "<u8"), settings.held_out, data)
-        capped = len(split) == settings.max_stories
         yield Stories(datasets.Dataset.from_file(path), digest.hexdigest(), split, capped)
 
 
-def _training_stories(data: str | Place) -> Iterator[Story]:
-    for story in read_whole_stories(data):
+def _training_stories(data: str | Place, limit: int | None) -> Iterator[Story]:
+    for story in read_whole_stories(data, limit):
         if story.candidates:
             raise StoryrayError(
                 f"{story.origin}: this is a Story Cloze item. Those are for evaluation, and a "
@@ -142,4 +148,4 @@ def _assign_splits(
             f"{public_name(data)}: only {len(distinct)} different stories. "
             "Training needs at least 3, since two are held out."
         )
-    return (rank // max(1, min(held_out, len(distinct) // 20))).clip(max=2)
+    return (rank // max(1, min(held_out, len(distinct) // 20))).clip(max=_TRAINING)

@@ -4,11 +4,11 @@ import io
 import logging
 import re
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any, TextIO, TypeVar
-from urllib.parse import urlsplit
 
 import fsspec
 
@@ -19,7 +19,7 @@ from storyray.data.sample import sample_stories
 from storyray.data.scheherazade import read_story_file
 from storyray.data.story import Story, printable
 from storyray.errors import StoryrayError
-from storyray.storage import Place, open_filesystem
+from storyray.storage import Place, open_filesystem, public_name
 
 SAMPLE = "sample"
 SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet", ".txt", ".story")
@@ -29,11 +29,12 @@ Item = TypeVar("Item")
 log = logging.getLogger(__name__)
 
 _SHORT_SHARE = 0.005
-_NO_DATA = (".", "~$", "readme", "license", "licence")
+_HIDDEN = (".", "~$")
+_PAPERWORK = re.compile(r"(readme|licen[cs]e)([._-].*)?", re.IGNORECASE)
 _HUB_NAME = re.compile(r"([\w-]+)/[\w.-]+(:\w+)?")
 
 
-def read_stories(data: str | Place) -> Iterator[Story]:
+def read_stories(data: str | Place) -> Generator[Story, None, None]:
     """Streams the stories of a file, a folder, a URI, a Hub data set or the bundled `sample`."""
     empty = True
     for story in _read(str(data)):
@@ -43,30 +44,24 @@ def read_stories(data: str | Place) -> Iterator[Story]:
         raise StoryrayError(f"{public_name(data)}: it holds no stories.")
 
 
-def public_name(data: str | Place) -> str:
-    """DATA as messages and runs name it: without the password or signature that a URI may carry."""
-    if "://" not in str(data):
-        return str(data)
-    parts = urlsplit(str(data))
-    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
-
-
-def read_whole_stories(data: str | Place) -> Iterator[Story]:
+def read_whole_stories(data: str | Place, limit: int | None = None) -> Iterator[Story]:
     """As `read_stories`, where each must have an ending, of its own or to choose.
 
     Large corpora hold a few stories with no full stops, which read as one sentence. Those are left
     out and counted. More than a few mean that the file is being misread.
     """
-    first, short, total = "", 0, 0
-    for total, story in enumerate(read_stories(data), start=1):
-        if len(story.sentences) > 1 or story.candidates:
-            yield story
-            continue
-        short += 1
-        first = first or f"{story.origin}: only one sentence, {story.sentences[0][:60]!r}"
-        if short > _SHORT_SHARE * max(total, 10_000):
-            break
-    if short > _SHORT_SHARE * total:
+    first, short, kept = "", 0, 0
+    with closing(read_stories(data)) as stories:
+        for story in stories:
+            if len(story.sentences) > 1 or story.candidates:
+                kept += 1
+                yield story
+            else:
+                short += 1
+                first = first or f"{story.origin}: only one sentence, {story.sentences[0][:60]!r}"
+            if kept == limit or short > _SHORT_SHARE * max(kept + short, 10_000):
+                break
+    if short > _SHORT_SHARE * (total := kept + short) and kept != limit:
         raise StoryrayError(f"{first}. A story needs at least two: a context and an ending.")
     if short:
         log.warning(
@@ -97,7 +92,9 @@ def read_files(
                 yield from ((stem, item) for item in read(stream, name))
     except FileNotFoundError:
         raise StoryrayError(f"{shown}: there is no such file or folder.") from None
-    except OSError as error:
+    except Exception as error:  # each scheme's driver has its own, which may quote the URI
+        if isinstance(error, StoryrayError) or not (isinstance(error, OSError) or "://" in data):
+            raise
         raise StoryrayError(f"{shown}: cannot be read ({_reason(error, data)}).") from None
 
 
@@ -138,16 +135,19 @@ def _files(
     names = {
         file: name
         for file in sorted(filesystem.ls(path, detail=False))
-        if not (name := PurePosixPath(file).name).lower().startswith(_NO_DATA)
+        if not (name := PurePosixPath(file).name).startswith(_HIDDEN)
     }
     files = [
         (file, f"{data.rstrip('/')}/{name}")
         for file, name in names.items()
-        if name.lower().endswith(suffixes)
+        if name.lower().endswith(suffixes) and not _PAPERWORK.fullmatch(name)
     ]
     if not files:
         raise StoryrayError(f"{data}: the folder has no {', '.join(suffixes)} file.")
-    if others := [n for n in names.values() if not n.lower().endswith((*SUFFIXES, ".gold"))]:
+    if paperwork := list(filter(_PAPERWORK.fullmatch, names.values())):
+        log.info(f"{data}: passed over {', '.join(paperwork)}.")
+    known = (*SUFFIXES, ".gold")
+    if others := [n for n in names.values() if not (n.lower().endswith(known) or n in paperwork)]:
         log.warning(
             f"{data}: passed over {len(others)} folders or files of other kinds, such as "
             f"{others[0]!r}."
@@ -165,10 +165,8 @@ def _read_file(stream: Any, name: str) -> Iterator[Story]:
     if suffix == ".story":
         return read_story_file(text, name)
     if suffix in (".jsonl", ".ndjson", ".json"):
-        return read_json(text, name)
+        return read_json(text, name, whole=suffix == ".json")
     if suffix in (".csv", ".tsv"):
         return read_delimited(text, name)
-    # Spreadsheets save tab-separated tables as .txt.
-    header = find_header(text, name)
-    is_table = header is not None and (header.known > 1 or header.separator == "\t")
-    return read_delimited(text, name) if is_table else read_plain(text, name)
+    header = find_header(text, name)  # spreadsheets save tables as .txt too
+    return read_delimited(text, name) if header and header.is_no_prose else read_plain(text, name)

@@ -5,6 +5,7 @@ import logging
 import re
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from itertools import islice
 from typing import Any, BinaryIO, TextIO
 
 from storyray.data.layouts import Layout
@@ -14,12 +15,24 @@ from storyray.errors import StoryrayError
 log = logging.getLogger(__name__)
 
 
-def read_json(file: TextIO, name: str) -> Iterator[Story]:
-    """JSON Lines, or one array of the same records."""
-    if _is_one_array(file):
+def read_json(file: TextIO, name: str, whole: bool) -> Iterator[Story]:
+    """JSON Lines, or one array of the same records. `whole` says that its name promises one."""
+    start = file.read(4096).lstrip()
+    file.seek(0)
+    if re.match(r"\{[ \t]*\n", start):
+        raise StoryrayError(
+            f"{name}, line 1: a record runs over several lines. Save one array of records, or "
+            "JSON Lines with one on each line."
+        )
+    # A line of JSON Lines can be an array too, of sentences. A whole file is one of records.
+    if re.match(r"\[\s*[\[{\]]|\[[ \t]*\n", start) or (
+        whole and start.startswith("[") and not _has_several_arrays(file)
+    ):
         return _stories(_numbered(_parse(file.read(), name, 1), name))
-    lines = ((number, line) for number, line in enumerate(file, start=1) if line.strip())
-    return _stories((f"{name}, line {n}", _parse(line, name, n)) for n, line in lines)
+    lines = ((number, line.lstrip("\ufeff")) for number, line in enumerate(file, start=1))
+    return _stories(
+        (f"{name}, line {n}", _parse(line, name, n)) for n, line in lines if line.strip()
+    )
 
 
 def read_parquet(file: BinaryIO, name: str) -> Iterator[Story]:
@@ -27,7 +40,10 @@ def read_parquet(file: BinaryIO, name: str) -> Iterator[Story]:
     import pyarrow.parquet as pq
 
     try:
-        batches = pq.ParquetFile(file).iter_batches(batch_size=4096)
+        table = pq.ParquetFile(file)
+        # A date is never part of a story, and Python cannot hold every one that Arrow can.
+        wanted = [each.name for each in table.schema_arrow if not pa.types.is_temporal(each.type)]
+        batches = table.iter_batches(batch_size=4096, columns=wanted)
         yield from _stories(_numbered((r for batch in batches for r in batch.to_pylist()), name))
     except pa.ArrowException as error:
         raise StoryrayError(f"{name}: not a readable Parquet file ({error}).") from None
@@ -53,15 +69,14 @@ def read_hub(name: str) -> Iterator[Story]:
         yield from _stories(_numbered(splits[split], f"{repository}:{split}"))
 
 
-def _is_one_array(file: TextIO) -> bool:
-    start = file.read(4096).lstrip()
+def _has_several_arrays(file: TextIO) -> bool:
+    found = list(islice((line for line in file if line.lstrip().startswith("[")), 2))
     file.seek(0)
-    # A line of JSON Lines can be an array too, of sentences. A whole file is one of records.
-    return re.match(r"\[\s*[\[{\]]|\[[ \t]*[\r\n]", start) is not None
+    return len(found) > 1
 
 
 def _parse(text: str, name: str, line: int) -> Any:
-    require_decoded([text], f"{name}, line {line}")
+    require_decoded(text, f"{name}, line {line}")
     try:
         return json.loads(text.rstrip())
     except json.JSONDecodeError as error:
@@ -79,18 +94,20 @@ def _numbered(records: Iterable[Any], name: str) -> Iterator[tuple[str, Any]]:
 
 def _stories(records: Iterable[tuple[str, Any]]) -> Iterator[Story]:
     first, empty = "", 0
-    for origin, record in records:
-        fields = record if isinstance(record, dict) else {"story": record}
-        if all(value in (None, "", []) for value in fields.values()):
-            first, empty = first or origin, empty + 1
-            continue
-        try:
-            layout = _layout(tuple(fields))
-        except StoryrayError as error:
-            raise StoryrayError(f"{origin}{error}") from None
-        yield layout.story(list(fields.values()), origin)
-    if empty:
-        log.warning(f"Left out {empty} records that hold nothing. The first is {first}.")
+    try:
+        for origin, record in records:
+            fields = record if isinstance(record, dict) else {"story": record}
+            if all(value in (None, "", []) for value in fields.values()):
+                first, empty = first or origin, empty + 1
+                continue
+            try:
+                layout = _layout(tuple(fields))
+            except StoryrayError as error:
+                raise StoryrayError(f"{origin}{error}") from None
+            yield layout.story(list(fields.values()), origin)
+    finally:  # also when the caller has had enough stories
+        if empty:
+            log.warning(f"Left out {empty} records that hold nothing. The first is {first}.")
 
 
 @lru_cache(maxsize=16)

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TextIO
 
@@ -50,7 +50,7 @@ class Story:
 def clean(text: str, origin: str) -> str:
     """One spelling for each accent, single spaces, and nothing that could drive a terminal."""
     require_short(len(text), origin)
-    require_decoded([text], origin)
+    require_decoded(text, origin)
     return printable(unicodedata.normalize("NFC", _COLOURS.sub("", text)))
 
 
@@ -71,7 +71,7 @@ def require_short(characters: int, origin: str) -> None:
         )
 
 
-def require_decoded(texts: Iterable[str], origin: str) -> None:
+def require_decoded(text: str, origin: str) -> None:
     """Files are read with `surrogateescape`, so that a bad byte is reported with its row."""
-    if any(_UNDECODED.search(text) for text in texts):
+    if _UNDECODED.search(text):
         raise StoryrayError(f"{origin}: this is not UTF-8 text. Save the file as UTF-8.")

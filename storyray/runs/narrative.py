@@ -14,7 +14,13 @@ from storyray.data.preparation import Stories
 from storyray.errors import StoryrayError
 from storyray.models.ddpg import Actor, AgentShape
 from storyray.models.narrative.skipgram import SkipGram, SkipGramShape
-from storyray.runs.files import read_story_lines, read_tensors, write_atomically, write_tensors
+from storyray.runs.files import (
+    read_story_lines,
+    read_tensors,
+    read_text,
+    write_atomically,
+    write_tensors,
+)
 from storyray.runs.folder import Run
 from storyray.storage import Place
 
@@ -35,14 +41,19 @@ class NarrativeRun(Run[NarrativeSettings, Anthology]):
     def prepare(
         self, stories: Stories, settings: NarrativeSettings, source: Self | None
     ) -> tuple[Anthology, NarrativeSettings]:
-        if not self.exists:
-            if settings.skipgram.features == "dependencies" and source is None:
-                load_parser()  # so that a run is not made that could never start
-            lines = (json.dumps(asdict(tale)) + "\n" for tale in Anthology.of(stories).tales)
-            write_atomically(self.stories_file, "".join(lines))
-        events, topics = len(self.anthology.training_events), len(self.anthology.topics)
+        if not self.exists and settings.skipgram.features == "dependencies" and source is None:
+            load_parser()  # so that a run is not made that could never start
+        given = Anthology.of(stories)
+        lines = "".join(json.dumps(asdict(tale)) + "\n" for tale in given.tales)
+        # The stories are known to be the same. Their topics train nothing, and are free to change.
+        if not self.exists or read_text(self.stories_file) != lines:
+            if self.evaluation_file.exists():
+                log.info("The stories' topics have changed, so the run must be evaluated again.")
+                self.evaluation_file.unlink()
+            write_atomically(self.stories_file, lines)
+        events, topics = len(given.training_events), len(given.topics)
         log.info(f"{stories.summary} {events} events, on {topics} topic{'s' * (topics > 1)}.")
-        return self.anthology, settings
+        return given, settings
 
     def save_events(self, space: EventSpace) -> None:
         tensors = space.skipgram.state_dict() | {"worded": space.worded, "vectors": space.vectors}

@@ -1,9 +1,12 @@
 import json
 
+import fsspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from storyray.config.endings import DataSettings
+from storyray.data.preparation import load_stories
 from storyray.data.reading import read_stories, read_whole_stories
 from storyray.errors import StoryrayError
 
@@ -45,6 +48,17 @@ SAVED = {
         "Story,,", "", "Sentence 1, SENTENCE_2 ,sentence3", ROWS[0], ",,", "", ROWS[1]
     ),
     "joined.csv": lines(HEADER, ROWS[0], "\ufeff" + HEADER, ROWS[1]),
+    "joined and respelt.csv": lines(
+        HEADER + " ", ROWS[0], '\ufeff"Sentence1","Sentence2","Sentence3"', ROWS[1]
+    ),
+    "wrapped header.csv": lines(f'{HEADER},"Notes', '(optional)"', *(f"{row},x" for row in ROWS)),
+    "harmless columns.csv": lines(
+        f"{HEADER},sentiment,label", *(f"{row},very sad,0" for row in ROWS)
+    ),
+    "commas.txt": lines("id,text", *(f"1,{quoted(text)}" for text in TEXTS)),
+    "texts.json": json.dumps(TEXTS),
+    "lines.json": lines(*map(json.dumps, STORIES)),
+    "joined.jsonl": lines(*("\ufeff" + json.dumps({"text": text}) for text in TEXTS)),
     "semicolons.csv": lines(
         "sentence3;note;sentence1;sentence2",
         f"It came back.;x;{STORIES[0][0]};{quoted(STORIES[0][1])}",
@@ -89,8 +103,9 @@ def test_every_way_of_saving_gives_the_same_stories(tmp_path, name):
 
 
 def test_parquet_folders_and_uris_give_the_same_stories(tmp_path, caplog):
-    pq.write_table(pa.table({"text": TEXTS[:1]}), tmp_path / "a.parquet")
-    (tmp_path / "b.txt").write_text(TEXTS[1])
+    far = pa.array([2**60], pa.timestamp("ms"))
+    pq.write_table(pa.table({"text": TEXTS[:1], "at": far}), tmp_path / "A.parquet")
+    (tmp_path / "License plate.txt").write_text(TEXTS[1])
     (tmp_path / "README.txt").write_text("These are stories. Enjoy them.")
     (tmp_path / "c.xlsx").touch()
 
@@ -142,6 +157,16 @@ def test_lines_with_no_last_full_stop_stay_separate_stories(tmp_path):
     assert [story.sentences[-1] for story in stories] == ["He fell", "We left", "We hid."]
 
 
+def test_a_lone_wrapped_paragraph_is_one_story(tmp_path):
+    (story,) = read(tmp_path, "s.txt", lines("Bo ran. He fell on the", "way. He got", "up."))
+    assert story.sentences == ("Bo ran.", "He fell on the way.", "He got up.")
+
+
+def test_an_ending_may_repeat_the_last_sentence_of_its_context(tmp_path):
+    (story,) = read(tmp_path, "s.csv", lines("context,ending", "Bo knocked. No reply.,No reply."))
+    assert story.sentences == ("Bo knocked.", "No reply.", "No reply.")
+
+
 def test_terminal_escapes_do_not_survive_reading(tmp_path):
     (story,) = read(tmp_path, "s.csv", lines("sentence1,sentence2", "A\x1b[2Jb.,\x1b[32mC\x07."))
     assert story.sentences == ("A [2Jb.", "C .")
@@ -160,6 +185,12 @@ HUB_CLOZE = {f"input_sentence_{n}": f"{text}." for n, text in enumerate("ABCD", 
         ("cloze val - 2016.csv", f"{CLOZE},AnswerRightEnding\r\nid,A.,B.,C.,D.,E.,F.,2\r\n", 2),
         ("unanswered.csv", lines(CLOZE, "id,A.,B.,C.,D.,E.,F."), None),
         ("hub.jsonl", json.dumps(HUB_CLOZE), 2),
+        ("labelled.csv", lines(f"{CLOZE},Label", "id,A.,B.,C.,D.,E.,F.,1"), 1),
+        (
+            "shown.jsonl",
+            '{"sentences": ["A.", "B.", "C.", "D."], "candidates": ["E.", "F."], "answer": 2}',
+            2,
+        ),
     ],
 )
 def test_cloze_items_keep_their_context_apart_from_their_candidates(
@@ -196,6 +227,17 @@ def test_cloze_items_keep_their_context_apart_from_their_candidates(
             "line 42: this is not UTF-8",
         ),
         ("s.csv", lines(HEADER, "A.,B.,C.").encode("utf-16"), "line 1: this is not UTF-8"),
+        ("s.csv", lines("context,target", "A b.,C d."), "line 2: the column 'target' holds a"),
+        ("s.csv", lines(f"{HEADER},sentense4", "A.,B.,C.,D d."), "line 2: the column 'sentense4'"),
+        ("s.csv", lines("story,text", "1,A b. C d."), "line 1: 'story' and 'text' could each be"),
+        (
+            "s.csv",
+            lines("sentence1,sentence2", "A.,B.", "sentence2,sentence1"),
+            "line 3: the header comes again, with its columns in another order",
+        ),
+        ("s.txt", "Bo ran. He fell.\nHe got up. He cried.\n\n" * 3, "a line or a group"),
+        ("s.json", json.dumps({"stories": TEXTS}, indent=1), "a record runs over several lines"),
+        ("s.jsonl", '{"context": "A b.", "endings": ["C.", "D."], "label": 0}', "0 and 1"),
         ("s.csv", lines(HEADER), "holds no stories"),
         ("s.csv", "", "holds no stories"),
         (
@@ -232,6 +274,15 @@ def test_a_mistyped_path_is_not_sent_to_the_hub(tmp_path, monkeypatch):
             list(read_stories(name))
 
 
+def test_a_drivers_own_error_is_shown_without_the_uris_secret(monkeypatch):
+    def refuse(filesystem, path, *others):
+        raise LookupError(f"403 for {path}")
+
+    monkeypatch.setattr(type(fsspec.filesystem("memory")), "open", refuse)
+    with pytest.raises(StoryrayError, match=r"^memory://b/s.csv: cannot be read \(LookupError\).$"):
+        list(read_stories("memory://b/s.csv?signature=hush"))
+
+
 def test_a_rare_story_with_no_ending_is_left_out_and_counted(tmp_path, caplog):
     stories = read(tmp_path, "s.txt", lines(*[TEXTS[1]] * 300, "no full stops at all"))
 
@@ -245,6 +296,19 @@ def test_records_that_hold_nothing_are_counted(tmp_path, caplog):
 
     assert len(read(tmp_path, "s.jsonl", lines(*records))) == 1
     assert "Left out 2 records that hold nothing" in caplog.text
+
+
+@pytest.mark.parametrize(("most", "capped"), [(4, True), (5, False)])
+def test_what_is_left_out_is_counted_under_a_cap_too(tmp_path, caplog, most, capped):
+    told = [f"Bo ran {miles} miles. He fell." for miles in range(5)]
+    records = [None, *(["no full stop"] if capped else []), *told]
+    (tmp_path / "s.jsonl").write_text(lines(*(json.dumps({"text": text}) for text in records)))
+
+    with load_stories(tmp_path / "s.jsonl", DataSettings(max_stories=most)) as stories:
+        assert (len(stories), stories.capped) == (most, capped)
+
+    assert "Left out 1 records" in caplog.text
+    assert ("stories that have no ending" in caplog.text) == capped
 
 
 def test_the_real_corpora_are_read_whole(corpora):

@@ -22,6 +22,13 @@ from storyray.data.sentences import split_text
         ["It was 5'2\" tall.", "It grew."],
         ["He waited... and waited...", "Nobody came"],
         ["tom was sad.", "he went home."],
+        ["‘Stop. Don’t go,’ she said.", "'Why? I can't!' he asked.", "The boys' dog left."],
+        ["Get 'em.", "It was the dogs' turn.", "They ran."],
+        ["« Viens ! Vite ! »", "Il court.", "«Ven. Ya.»", "Corre."],
+        ["„Halt. Komm her!“ rief sie.", "»Nein. Nie.«", "Er ging.", "»Gut.«"],
+        ["He lived on Main St.", "He loved St. Louis."],
+        ["1. Tom ran.", "He was 9.", "He fell."],
+        ["وہ گیا۔", "Նա գնաց։", "እሱ ሄደ።", "So."],
         ["Мама ушла.", "Кот спал."],
     ],
 )
@@ -31,6 +38,7 @@ def test_joined_sentences_split_back(sentences):
 
 def test_scripts_without_spaces_split_too():
     assert split_text("猫がいた。犬もいた！") == ["猫がいた。", "犬もいた！"]
+    assert split_text("「你好。再见。」他走了。") == ["「你好。再见。」", "他走了。"]
 
 
 def test_real_stories_split_back_wherever_their_writers_used_full_stops(corpora):

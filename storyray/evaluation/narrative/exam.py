@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from storyray.data.reading import public_name
 from storyray.errors import StoryrayError
 from storyray.evaluation import results
 from storyray.evaluation.estimates import Scores
@@ -16,6 +15,7 @@ from storyray.evaluation.narrative.measures import Yardstick
 from storyray.evaluation.narrative.resemblance import Stories, fit_tfidf
 from storyray.runs.narrative import NarrativeRun
 from storyray.runs.narrator import Narrator
+from storyray.storage import public_name
 
 TELLERS = ("people", "shuffled", "random", "skipgram", "untrained", "agent")
 

@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from storyray.data.anthology import Anthology
-from storyray.data.reading import as_text, public_name, read_files
+from storyray.data.reading import as_text, read_files
 from storyray.data.scheherazade import read_gold_file
 from storyray.errors import StoryrayError
 from storyray.evaluation.estimates import Estimate, Scores
+from storyray.storage import public_name
 
 _MEETINGS, _AGREEMENT = 3, 0.9
 

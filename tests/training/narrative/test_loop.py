@@ -3,6 +3,7 @@ import torch
 
 from storyray import StoryrayError, evaluate, narrate
 from storyray.data.features import PARSER
+from storyray.runs.narrative import NarrativeRun
 from tests.local import SHORT_TALE, column, narrate_locally
 from tests.scripts import LEARNS, step_of
 
@@ -92,3 +93,12 @@ def test_an_authors_goal_is_reached_more_often(tmp_path, teller, scripts):
     run = narrate_locally(tmp_path, *LEARNS, *goal, data=scripts, source=teller)
 
     assert reached(run) > 0.5 > 0.1 > reached(teller)
+
+
+def test_a_resumed_run_takes_topics_that_were_edited(tmp_path):
+    for topic in ("cats", "dogs"):
+        rows = (f"{topic},Bo ran {miles} miles. He fell." for miles in range(9))
+        (tmp_path / "s.csv").write_text("\n".join(["topic,text", *rows]))
+        run = narrate_locally(tmp_path / "run", *SHORT_TALE, data=tmp_path / "s.csv")
+
+        assert NarrativeRun.open(run.path).anthology.topics == [topic]
