@@ -23,6 +23,7 @@ class Function:
             stdout=subprocess.PIPE,
             encoding="utf-8",
             errors="replace",
+            start_new_session=True,  # so that whatever it starts can be ended with it
         )
         weakref.finalize(self, _end, self._process)
         self._listen(max(timeout, host.SECONDS_TO_IMPORT))
@@ -51,5 +52,5 @@ class Function:
 
 
 def _end(process: "subprocess.Popen[str]") -> None:
-    with contextlib.suppress(BrokenPipeError), process:
-        process.kill()
+    with contextlib.suppress(OSError), process:  # it may have gone already
+        host.end_group(process.pid)

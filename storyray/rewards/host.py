@@ -42,6 +42,14 @@ def checked(returned: Any, texts: list[str]) -> list[float]:
     return list(map(float, values))
 
 
+def end_group(leader: int) -> None:
+    """A host, and all that its function has started."""
+    if os.name == "posix":
+        os.killpg(leader, signal.SIGKILL)
+    else:
+        os.kill(leader, signal.SIGTERM)
+
+
 def _answer(work: Callable[[], Any], seconds: float, answers: TextIO) -> None:
     # Its timer needs no interpreter lock, so it ends even a call that is stuck in C.
     faulthandler.dump_traceback_later(seconds, exit=True, file=answers)
@@ -64,12 +72,13 @@ def _answer(work: Callable[[], Any], seconds: float, answers: TextIO) -> None:
 def _listen(requests: TextIO, heard: "queue.SimpleQueue[str]") -> None:
     for line in requests:
         heard.put(line)
-    os._exit(0)  # whoever asked is gone, perhaps in the middle of a call
+    end_group(os.getpid())  # whoever asked is gone, perhaps in the middle of a call
 
 
 def _serve(name: str, seconds: float, path: list[str]) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the process that asks
     requests, answers = os.fdopen(os.dup(0)), os.fdopen(os.dup(1), "w")
+    if os.name == "posix":  # or a pool's worker would hold the pipe open, and hide a timeout
+        os.register_at_fork(after_in_child=answers.close)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)  # so that the function may print
     heard: queue.SimpleQueue[str] = queue.SimpleQueue()

@@ -1,9 +1,11 @@
 """Reward functions, good and bad, as users write them."""
 
+import multiprocessing
 import os
 import re
 import sys
 import time
+from pathlib import Path
 
 
 def brevity(texts):
@@ -41,6 +43,16 @@ def raises(texts):
 
 def sleeps(texts):
     time.sleep(600)
+
+
+def sleeps_in_a_pool(texts):
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        Path(texts[0]).write_text(str(pool.apply(os.getpid)))
+        pool.apply(time.sleep, [600])
+
+
+def brevity_from_a_file(texts):
+    return brevity(texts) if Path("pyproject.toml").read_text() else None
 
 
 def backtracks(texts):

@@ -6,6 +6,8 @@ import transformers
 from storyray import StoryrayError
 from storyray.config.rewards import Reward
 from storyray.rewards.panel import Panel
+from tests.faults.harness import survivors
+from tests.transformer import save_model
 
 TEXTS = ["Žofia came home.\nAt last.", "No."]
 
@@ -52,6 +54,14 @@ def test_a_function_that_misbehaves_is_named_and_leaves_no_process(function, cau
     assert set(psutil.Process().children()) <= before
 
 
+def test_a_timeout_also_ends_the_processes_that_a_function_started(tmp_path):
+    with pytest.raises(StoryrayError, match="no answer in 2 seconds"):
+        panel_of("sleeps_in_a_pool", timeout=2).score("mine", [str(tmp_path / "pid")])
+
+    pid = int((tmp_path / "pid").read_text())
+    assert survivors([each for each in psutil.process_iter() if each.pid == pid]) == []
+
+
 def test_a_module_is_found_in_the_working_folder(tmp_path, monkeypatch):
     (tmp_path / "my_rewards.py").write_text(
         "class Taste:\n    two = lambda texts: [2] * len(texts)"
@@ -71,3 +81,16 @@ def test_a_classifier_gives_its_labels_probability_in_the_texts_order(hub):
     torch.testing.assert_close(scores, torch.tensor(expected), atol=1e-4, rtol=0)
     with pytest.raises(StoryrayError, match=r"'mood'.*LABEL_0, LABEL_1"):
         Panel({"mood": Reward(classifier=name, label="happy")}).rehearse()
+
+
+def test_a_decoder_with_few_positions_and_no_pad_id_scores_long_texts_in_batches(tmp_path):
+    tokenizer, model = save_model(tmp_path, "gpt2", n_positions=16)
+    model.config.update({"pad_token_id": None, "num_labels": 1})
+    transformers.GPT2ForSequenceClassification(model.config).save_pretrained(tmp_path)
+    tokenizer.pad_token = tokenizer.eos_token
+    tokenizer.save_pretrained(tmp_path)
+    panel, texts = Panel({"mood": Reward(classifier=str(tmp_path))}), ["Far. " * 40, "No."]
+
+    alone = torch.cat([panel.score("mood", [text]) for text in texts])
+
+    torch.testing.assert_close(panel.score("mood", texts), alone, atol=1e-4, rtol=0)
