@@ -59,3 +59,21 @@ def test_a_stored_narrative_run_still_tells_resumes_and_is_evaluated(stored, tmp
     narrate_locally(run.path, f"ddpg.steps={more}", recipe=stored / "narrative" / "settings.yaml")
     assert column(run, "ddpg", "return")[:-1] == returns
     assert run.checkpoints.latest("ddpg").tensors["student.rounds"] == more
+
+
+@pytest.mark.parametrize("stored", STORED, ids=lambda path: path.name)
+def test_stored_adapters_and_their_export_still_write_and_the_run_resumes(
+    stored, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(shutil.copytree(stored / "pretrained", tmp_path / "work"))  # beside its base
+    expected, run = json.loads(Path("expected.json").read_text()), EndingRun.open("run")
+    more = run.settings.adversarial.steps + 1
+
+    for folder in ("run", "export"):
+        (done,) = map(asdict, generate(folder, [expected["context"]]))
+        assert done["endings"] == [pytest.approx(expected["endings"][0], abs=1e-3)]
+
+    train_locally(run.path, f"adversarial.steps={more}", recipe="run/settings.yaml")
+    tensors = run.checkpoints.latest("adversarial").tensors
+    assert tensors["generator.optimizer.0.step"] == more
+    assert tensors["discriminator.optimizer.0.step"] == more
