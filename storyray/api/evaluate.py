@@ -1,18 +1,18 @@
 """`storyray evaluate` and `storyray report`. Neither starts Ray."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from pathlib import Path
 from typing import Any, TypeVar
 
 from storyray.errors import StoryrayError
-from storyray.evaluation import exam, table
+from storyray.evaluation import exam
 from storyray.evaluation.comparison import Comparison, Entry, setup_of
+from storyray.evaluation.findings import Findings
 from storyray.evaluation.narrative import exam as narrative_exam
 from storyray.evaluation.narrative.comparison import NarrativeComparison
 from storyray.evaluation.narrative.exam import NarrativeEvaluation, NarrativeOptions
 from storyray.evaluation.results import Evaluation
-from storyray.evaluation.verdict import Verdict, decide
 from storyray.runs.endings import EndingRun
 from storyray.runs.files import write_atomically
 from storyray.runs.folder import Run
@@ -25,14 +25,6 @@ R = TypeVar("R")
 E = TypeVar("E")
 
 _OPTIONS: dict[str, Any] = {"endings": exam.Options, "narrative": NarrativeOptions}
-
-
-@dataclass(frozen=True)
-class Findings:
-    verdict: Verdict
-    figures: dict[str, Any]
-    tables: list[table.Rows]
-    notes: list[str]
 
 
 def evaluate(run: str | Place, *others: str | Place, **options: Any) -> dict[str, Any]:
@@ -56,11 +48,7 @@ def examine(paths: Sequence[str | Place], options: Mapping[str, Any]) -> Finding
                 f"{', '.join(keys)}. `storyray report` shows different set-ups side by side."
             )
     (found,) = _compare(runs, options, reuse=False)
-    if isinstance(found, NarrativeComparison):
-        return Findings(found.verdict, found.as_json(), found.tables(), found.notes())
-    tables = [table.figures(found), table.curves(found), table.choices(found)]
-    tables.append(table.PUBLISHED if found.conditions.cloze else [])
-    return Findings(decide(found), found.as_json(), list(filter(None, tables)), table.notes(found))
+    return Findings.of(found)
 
 
 def report(

@@ -1,6 +1,7 @@
 """`storyray generate`. It starts no Ray and unpickles nothing."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from storyray.data.sentences import split_text
@@ -14,6 +15,42 @@ from storyray.storage import Place
 Context = str | Sequence[str]
 
 
+@dataclass(frozen=True)
+class Options:
+    """Giving `temperature`, `top_k` or `top_p` samples. Otherwise it searches."""
+
+    count: int = 1
+    """Endings for each context."""
+    beams: int | None = None
+    """By default, the run's."""
+    temperature: float | None = None
+    top_k: int | None = None
+    top_p: float | None = None
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if not all(n is None or 1 <= n <= ROWS_AT_ONCE for n in (self.count, self.beams)):
+            raise StoryrayError(
+                f"The numbers of endings and of beams must be from 1 to {ROWS_AT_ONCE}."
+            )
+        if self.top_k is not None and self.top_k < 1:
+            raise StoryrayError("Top-k must be 1 or more.")
+        if not (self.temperature is None or 0.01 <= self.temperature <= 100) or not (
+            self.top_p is None or 0 < self.top_p <= 1
+        ):
+            raise StoryrayError(
+                "The temperature must be from 0.01 to 100, and top-p above 0 and at most 1."
+            )
+        if self.sampling and self.beams is not None:
+            raise StoryrayError("Beam search does not sample. Give beams, or sampling options.")
+
+    @property
+    def sampling(self) -> Sampling | None:
+        if (self.temperature, self.top_k, self.top_p) == (None, None, None):
+            return None
+        return Sampling(self.temperature or 1.0, self.top_k, self.top_p or 1.0)
+
+
 class Storyteller:
     """A run or an export, loaded once to finish any number of stories."""
 
@@ -25,47 +62,17 @@ class Storyteller:
         (done,) = self.generate([story], **options)
         return done.endings[0].text
 
-    def generate(
-        self,
-        contexts: str | Iterable[Context],
-        *,
-        count: int = 1,
-        beams: int | None = None,
-        temperature: float | None = None,
-        top_k: int | None = None,
-        top_p: float | None = None,
-        seed: int = 0,
-    ) -> Iterator[Completion]:
-        """Writes `count` endings for each context, which is a text or a list of sentences.
+    def generate(self, contexts: str | Iterable[Context], **options: Any) -> Iterator[Completion]:
+        """Writes endings, best first, for each context, which is a text or a list of sentences.
 
-        Giving `temperature`, `top_k` or `top_p` samples; otherwise it searches, with the run's
-        number of beams unless `beams` is given. Several endings come in the order of their scores.
+        `options` are the fields of `Options`.
         """
-        if not all(
-            1 <= number <= ROWS_AT_ONCE for number in (count, 1 if beams is None else beams)
-        ):
-            raise StoryrayError(
-                f"The numbers of endings and of beams must be from 1 to {ROWS_AT_ONCE}."
-            )
-        if top_k is not None and top_k < 1:
-            raise StoryrayError("Top-k must be 1 or more.")
-        if not (temperature is None or 0.01 <= temperature <= 100) or not (
-            top_p is None or 0 < top_p <= 1
-        ):
-            raise StoryrayError(
-                "The temperature must be from 0.01 to 100, and top-p above 0 and at most 1."
-            )
-        sampling = None
-        if (temperature, top_k, top_p) != (None, None, None):
-            if beams is not None:
-                raise StoryrayError("Beam search does not sample. Give beams, or sampling options.")
-            sampling = Sampling(temperature or 1.0, top_k, top_p or 1.0)
-        given = [contexts] if isinstance(contexts, str) else contexts
+        how, given = Options(**options), [contexts] if isinstance(contexts, str) else contexts
         stories = (
             sentences_of(context, f"Context {number}")
             for number, context in enumerate(given, start=1)
         )
-        return self._writer.complete(stories, count, beams, sampling, seed)
+        return self._writer.complete(stories, how.count, how.beams, how.sampling, how.seed)
 
 
 def load(run: str | Place, stage: str | None = None) -> Storyteller:
@@ -77,6 +84,7 @@ def generate(
     run: str | Place, contexts: str | Iterable[Context], *, stage: str | None = None, **options: Any
 ) -> Iterator[Completion]:
     """`Storyteller.generate`, for a run that is used once."""
+    Options(**options)  # a mistake is refused before a large model is loaded
     return Storyteller(run, stage).generate(contexts, **options)
 
 

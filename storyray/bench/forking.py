@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,13 +11,13 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from storyray.bench.memory import PeakMemory
-from storyray.bench.timing import conditions, ratio, spreads, time_in_turn
+from storyray.bench.timing import conditions, contexts_in_turn, ratio, spreads, time_in_turn
 from storyray.models.branches import distinct_prefixes
 from storyray.models.hardware import Hardware
 from storyray.models.inference import Sampler
 from storyray.models.policy import Policy, Sampling
 from storyray.models.randomness import example_keys
-from storyray.models.tokens import END, FIRST_WORD, PAD, is_word
+from storyray.models.tokens import END, FIRST_WORD, is_word
 from storyray.pretrained.generator import Transformer
 from storyray.pretrained.sharing import plain_model
 
@@ -41,13 +42,12 @@ def _compare(policy: Policy, stored: Tensor, repeats: int, hardware: Hardware) -
     assert isinstance(generator, Transformer)
     model = plain_model(generator, LENGTH).to(hardware.device, hardware.dtype)
     model.set_attn_implementation("sdpa" if model._supports_sdpa else "eager")
+    sampler.sample(stored[:1], example_keys(1, "bench"), 0, 1, Sampling())  # lays out its weights
     grown: dict[int, Tensor] = {}
     peaks: dict[str, float] = {}
     lengths: list[Tensor] = []
 
-    def contexts(turn: int) -> Tensor:
-        chosen = stored[(torch.arange(CONTEXTS) + turn * CONTEXTS) % len(stored)]
-        return chosen[:, : int((chosen != PAD).sum(1).max())]
+    contexts = partial(contexts_in_turn, stored, CONTEXTS)
 
     def ours(turn: int) -> None:
         keys = example_keys(CONTEXTS, "bench", turn)

@@ -6,6 +6,7 @@ Also `python -m storyray.bench.rollouts RUN`, for a host that has only torch and
 import argparse
 import json
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ import torch
 from torch import Tensor
 
 from storyray.bench.baseline import baseline_rewards
-from storyray.bench.timing import conditions, ratio, spreads, time_in_turn
+from storyray.bench.timing import conditions, contexts_in_turn, ratio, spreads, time_in_turn
 from storyray.errors import StoryrayError
 from storyray.models.branches import distinct_prefixes
 from storyray.models.discriminator import Discriminator, LstmDiscriminator
@@ -56,9 +57,7 @@ def bench_rollouts(
             "The published design needs the LSTM discriminator. Give a run with one."
         )
 
-    def contexts(turn: int) -> Tensor:
-        chosen = stored[(torch.arange(CONTEXTS) + turn * CONTEXTS) % len(stored)]
-        return chosen[:, : int((chosen != PAD).sum(1).max())]
+    contexts = partial(contexts_in_turn, stored, CONTEXTS)
 
     def ours(hardware: Hardware) -> Callable[[int], tuple[Tensor, Tensor]]:
         sampler, scorer = Sampler(policy, hardware), Scorer(discriminator, hardware)

@@ -7,8 +7,10 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 import torch
+from torch import Tensor
 
 from storyray.models.hardware import Hardware
+from storyray.models.tokens import PAD
 
 
 def time_in_turn(
@@ -23,6 +25,12 @@ def time_in_turn(
         for name, side in sides.items():
             seconds[name].append(seconds_of(partial(side, turn), hardware))
     return {name: turns[1:] for name, turns in seconds.items()}
+
+
+def contexts_in_turn(stored: Tensor, count: int, turn: int) -> Tensor:
+    """The next `count` of the `stored` contexts for each turn, with no spare padding."""
+    chosen = stored[(torch.arange(count) + turn * count) % len(stored)]
+    return chosen[:, : int((chosen != PAD).sum(1).max())]
 
 
 def seconds_of(work: Callable[[], object], hardware: Hardware) -> float:

@@ -248,6 +248,24 @@ class EndingSettings(Section):
     def own_rewards(self) -> dict[str, EndingReward]:
         return {name: each for name, each in self.rewards.items() if name != DISCRIMINATOR}
 
+    @property
+    def unused(self) -> dict[str, str]:
+        """The settings that others leave with no effect, each with the reason."""
+        credit, encoder = self.adversarial.credit, self.discriminator.encoder
+        keys = {"token": ["stride", "group"], "stride": ["group"]}.get(
+            credit, ["rollouts", "stride", "baseline"]
+        )
+        found = {f"adversarial.{key}": f"adversarial.credit is {credit}" for key in keys}
+        if self.generator.pretrained:
+            sizes = self.generator.model_dump(exclude={"pretrained", "lora_rank"})
+            found |= {f"generator.{key}": "the generator is pretrained" for key in sizes}
+        if not encoder:
+            return found | {"discriminator.encoder_rate": "discriminator.encoder is null"}
+        if self.generator.pretrained:
+            found |= {f"tokenizer.{key}": "both models bring their own" for key in ("kind", "size")}
+        keys = ["embedding", "hidden", "echoes"]
+        return found | {f"discriminator.{key}": "discriminator.encoder is set" for key in keys}
+
     @field_validator("rewards")
     @classmethod
     def _include_the_discriminator(cls, given: dict[str, EndingReward]) -> dict[str, EndingReward]:

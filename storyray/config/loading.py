@@ -1,6 +1,7 @@
 """Recipes and `key=value` overrides in, checked settings out."""
 
 import difflib
+import logging
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -10,6 +11,7 @@ import yaml
 from pydantic import BaseModel, ValidationError
 from pydantic.fields import FieldInfo
 
+from storyray.config.rewards import DISCRIMINATOR
 from storyray.config.section import Section
 from storyray.config.settings import SYSTEMS, Settings
 from storyray.errors import StoryrayError
@@ -18,9 +20,12 @@ from storyray.storage import Place, locate, size_of
 S = TypeVar("S", bound=Section)
 Layer = tuple[str, Mapping[str, Any]]  # where some settings come from, and their values
 
+log = logging.getLogger(__name__)
+
 RECIPES = Path(__file__).parent / "recipes"
 MAX_RECIPE_BYTES = 64 * 1024
 _MAX_EXTENDS = 20
+_A_REWARD = "rewards.NAME"
 
 
 def bundled_recipes() -> list[str]:
@@ -29,7 +34,17 @@ def bundled_recipes() -> list[str]:
 
 def load_settings(recipe: str | Place, overrides: Iterable[str] = ()) -> Settings:
     """The defaults, then `recipe` (a bundled name or a YAML file), then `overrides`."""
-    return merge([*read_recipe(str(recipe)), *(("", dict([split(each)])) for each in overrides)])
+    given: list[Layer] = [("", dict([split(each)])) for each in overrides]
+    settings = merge([*read_recipe(str(recipe)), *given])
+    for key in (key for _, values in given for key in checked(type(settings), values)):
+        if reason := settings.unused.get(key):
+            log.warning(f"{key} has no effect, since {reason}.")
+    return settings
+
+
+def stored_settings(file: Place) -> Settings:
+    """A run's own. They extend nothing, so that a stranger's cannot have another file fetched."""
+    return merge([(f"{file}: ", read_document(str(file), None, RECIPES, "recipe")[1])])
 
 
 def split(override: str) -> tuple[str, Any]:
@@ -47,13 +62,23 @@ def merge(layers: Sequence[Layer]) -> Settings:
         raise StoryrayError(f"There is no system '{system}'. Choose {' or '.join(SYSTEMS)}.")
     kind, flat = SYSTEMS[system], dict[str, Any]()
     for source, values in layers:
-        flat |= checked(kind, values, source)
+        flat = _overlaid(flat, checked(kind, values, source))
     return build(kind, flat)
 
 
 def replace(settings: S, changes: Mapping[str, Any]) -> S:
     """A copy with the dotted keys of `changes` set."""
-    return build(type(settings), flatten(settings) | checked(type(settings), changes))
+    return build(type(settings), _overlaid(flatten(settings), checked(type(settings), changes)))
+
+
+def _overlaid(flat: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """A reward that is set to null is taken away."""
+    removed = [key for key in changes if as_declared(key) == _A_REWARD]
+    for name in removed:
+        if not any(key.startswith(f"{name}.") for key in flat):
+            raise StoryrayError(f"{name} is null, and there is no such reward to take away.")
+    kept = {key: value for key, value in flat.items() if key.rpartition(".")[0] not in removed}
+    return kept | {key: value for key, value in changes.items() if key not in removed}
 
 
 def flatten(settings: Section) -> dict[str, Any]:
@@ -76,7 +101,7 @@ def declared(section: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, 
 
 
 def as_declared(key: str) -> str:
-    return re.sub(r"^rewards\.[^.]+", "rewards.NAME", key)
+    return re.sub(r"^rewards\.[^.]+", _A_REWARD, key)
 
 
 class _Loader(yaml.SafeLoader):
@@ -168,7 +193,8 @@ def checked(
         key = f"{prefix}{name}"
         general = as_declared(key)
         inside = [key + k.removeprefix(general) for k in known if k.startswith(f"{general}.")]
-        if general in known:
+        removes = general == _A_REWARD and value is None and key != f"rewards.{DISCRIMINATOR}"
+        if general in known or removes:
             flat[key] = value
         elif inside and isinstance(value, Mapping | None):
             flat |= checked(kind, value or {}, source, f"{key}.")

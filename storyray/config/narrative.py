@@ -134,6 +134,11 @@ class NarrativeSettings(Section):
     def own_rewards(self) -> dict[str, Reward]:
         return self.rewards
 
+    @property
+    def unused(self) -> dict[str, str]:
+        """The settings that others leave with no effect, each with the reason."""
+        return {} if self.reward.goal_event else {"reward.goal": "reward.goal_event is null"}
+
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
         check_rewards(self.rewards, taken=RewardSettings.model_fields)

@@ -1,6 +1,6 @@
 """How settings are declared, and those that both systems have."""
 
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator
 
@@ -28,6 +28,12 @@ def model_name(value: str | None) -> str | None:
     """A name on the Hub as it is, and a folder absolute, since Ray's workers change directory."""
     folder = Path(value or "").expanduser()
     return str(folder.resolve()) if value and folder.is_dir() else value
+
+
+def without_folders(name: str) -> str:
+    """A model's name as others may be told of it. A name on the Hub stays whole."""
+    path = PurePath(name)
+    return path.name if path.is_absolute() or name.startswith(("~", ".")) else name
 
 
 class PatienceSettings(Section):

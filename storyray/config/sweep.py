@@ -157,11 +157,15 @@ class Sweep:
             {key: rng.choice(each) for key, each in zip(self.space, self._corners, strict=True)}
             for _ in range(_CHECKED_POINTS)
         )
+        used: set[str] = set()
         for values in self._every_corner() if points <= _CHECKED_POINTS else sampled:
             try:
-                self.settings(values)
+                unused = self.settings(values).unused
             except StoryrayError as error:
                 raise StoryrayError(f"The space includes {describe(values)}:\n{error}") from None
+            used |= self.space.keys() - unused.keys()
+        if idle := [key for key in self.space if key not in used]:
+            raise StoryrayError(f"{idle[0]} would change no trial, since {unused[idle[0]]}.")
 
     def _check_key(self, key: str, options: list[Any] | Range) -> None:
         if key in _HOLD_OUT:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import Any
 
 import jinja2
@@ -11,12 +11,12 @@ from storyray.config.loading import to_yaml
 from storyray.data.story import printable
 from storyray.evaluation import table
 from storyray.evaluation.comparison import Comparison, Entry
+from storyray.evaluation.findings import Findings
 from storyray.evaluation.narrative.comparison import NarrativeComparison
 from storyray.evaluation.narrative.exam import NarrativeEvaluation
 from storyray.evaluation.results import Evaluation
-from storyray.evaluation.verdict import decide
 from storyray.runs.endings import EndingRun
-from storyray.runs.exporting import public_settings
+from storyray.runs.exporting import public_record, public_settings
 from storyray.runs.folder import Run
 from storyray.runs.narrative import NarrativeRun
 
@@ -35,25 +35,18 @@ def model_card(run: Run[Any, Any], stage: str | None) -> str:
         settings=settings,
         recipe=to_yaml(settings),
         stage=stage,
-        record=run.record,
-        source=PurePath(run.record["data"]["source"]).name,
+        record=public_record(run),
         phases=table.phases(run.results),
-        **_findings(run),
+        findings=_findings(run),
     )
 
 
-def _findings(run: Run[Any, Any]) -> dict[str, Any]:
+def _findings(run: Run[Any, Any]) -> Findings | None:
     if isinstance(run, EndingRun) and (written := Evaluation.saved(run)):
-        found = Comparison([Entry(run, written)])
-        return {
-            "verdict": decide(found),
-            "tables": [table.figures(found)],
-            "notes": table.notes(found),
-        }
+        return Findings.of(Comparison([Entry(run, written)]))
     if isinstance(run, NarrativeRun) and (told := NarrativeEvaluation.saved(run)):
-        (each,) = NarrativeComparison.group([run], [told])
-        return {"verdict": each.verdict, "tables": each.tables(), "notes": each.notes()}
-    return {"verdict": None}
+        return Findings.of(*NarrativeComparison.group([run], [told]))
+    return None
 
 
 def _as_text(text: str) -> str:

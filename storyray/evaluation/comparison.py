@@ -6,12 +6,13 @@ from functools import cached_property
 from typing import Any
 
 from storyray.config.loading import flatten
+from storyray.config.settings import is_operational
 from storyray.evaluation.estimates import Scores, less, pooled, values_of
 from storyray.evaluation.results import Conditions, Evaluation, Measured
 from storyray.runs.endings import EndingRun
 from storyray.runs.folder import Run
 
-_NO_PART_OF_A_SETUP = ("seed", "adversarial.shuffle_rewards", "resources.", "logging.", "precision")
+_NO_PART_OF_A_SETUP = ("seed", "adversarial.shuffle_rewards", "precision")
 _CLOZE = "cloze/"
 
 
@@ -19,7 +20,9 @@ def setup_of(run: Run[Any, Any]) -> dict[str, Any]:
     """What runs must share to be seeds and controls of each other."""
     settings = flatten(run.settings).items()
     return {"their stories": run.record["data"]["sha256"]} | {
-        key: value for key, value in settings if not key.startswith(_NO_PART_OF_A_SETUP)
+        key: value
+        for key, value in settings
+        if not (key in _NO_PART_OF_A_SETUP or is_operational(key))
     }
 
 

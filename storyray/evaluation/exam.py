@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 
-from storyray.data.reading import public_name
 from storyray.data.story import Story
 from storyray.data.tokenizer import words_predicted
 from storyray.errors import StoryrayError
@@ -21,6 +20,7 @@ from storyray.models.hardware import Hardware
 from storyray.models.policy import Sampling
 from storyray.runs.endings import EndingRun
 from storyray.runs.writer import UNTUNED, Writer
+from storyray.storage import public_name
 
 log = logging.getLogger(__name__)
 
@@ -52,8 +52,8 @@ def evaluate_runs(runs: Sequence[EndingRun], options: Options) -> list[Evaluatio
     """Measures each run's finished stages, and saves the result in it."""
     for run in runs:
         run.networks.choose_stage()  # whatever can be refused is, before the minutes of work
-        if options.untuned and run.settings.generator.pretrained is None:
-            raise StoryrayError(f"{run.path} has no untuned model: its generator is an LSTM.")
+        if options.untuned:
+            run.require_untuned()
     items = [] if options.cloze is None else cloze.read_cloze(options.cloze)
     space = None
     if options.space is not None:

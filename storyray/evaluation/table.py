@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+from storyray.config.section import without_folders
 from storyray.data.story import printable
 from storyray.evaluation.comparison import Comparison
 from storyray.evaluation.estimates import Estimate
@@ -147,8 +148,9 @@ def notes(comparison: Comparison) -> list[str]:
     lines = [
         f"On {given.test_stories} test stories, which chose no checkpoint. Brackets are 95% "
         "intervals, and each p is of a paired test, uncorrected for the number of rows.",
-        f"The embedding space is {given.space}.",
-        f"The judge is {given.judge}, on the first {given.curve_stories} test stories."
+        f"The embedding space is {without_folders(given.space)}.",
+        f"The judge is {without_folders(given.judge)}, on the first {given.curve_stories} test "
+        "stories."
         if given.judge
         else "No judge was asked. --judge adds fluency and relevance, and decides by relevance.",
     ]
@@ -178,8 +180,8 @@ def _steering(name: str, done: Mapping[str, float]) -> str:
     """As training measured it, since evaluation never runs a reward that a run's settings name."""
     before, after, high = (done[f"reward/{name}{end}"] for end in ("_before", "", "_high"))
     return (
-        f" On sampled endings to the test stories, its reward '{name}' went from {before:.3f} to "
-        f"{after:.3f} (± {high - after:.3f})."
+        f" On sampled endings to the test stories, its reward '{printable(name)}' went from "
+        f"{before:.3f} to {after:.3f} (± {high - after:.3f})."
     )
 
 

@@ -1,7 +1,8 @@
 """The hierarchical discriminator (Li et al. 2018, section 2.2)."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -48,6 +49,18 @@ class Discriminator(nn.Module):
     def score_branches(self, sentences: Tensor, tokens: Tensor, stride: int, merge: bool) -> Tensor:
         """R+ [B, P] for the `tokens` of `Branches`."""
         raise NotImplementedError
+
+    def notes(self) -> dict[str, Any]:
+        """All that it is built from, as JSON."""
+        raise NotImplementedError
+
+    def stored(self) -> dict[str, Tensor]:
+        """Its parameters, frozen or not, under their names in a run."""
+        return dict(self.named_parameters())
+
+    def pretrained(self) -> list[Tensor]:
+        """The parameters that came trained, and so learn at a rate of their own."""
+        return []
 
 
 class Hierarchy(Discriminator):
@@ -114,6 +127,9 @@ class LstmDiscriminator(Hierarchy):
         self._add_story_level(shape.hidden)
         if shape.echoes:
             self.marks = nn.Embedding(4, shape.embedding, padding_idx=0)
+
+    def notes(self) -> dict[str, Any]:
+        return {"shape": asdict(self.shape)}
 
     def read_contexts(self, sentences: Tensor, keys: Tensor | None = None) -> Setup:
         setup = super().read_contexts(sentences, keys)

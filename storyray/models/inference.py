@@ -11,7 +11,7 @@ from storyray.models.branches import Branches, chunks, columns, forks_in, rollou
 from storyray.models.discriminator import Discriminator
 from storyray.models.graphs import GraphCache
 from storyray.models.hardware import Hardware
-from storyray.models.policy import Policy, Sampling
+from storyray.models.policy import OutputLayer, Policy, Sampling
 from storyray.models.rollouts import grow
 from storyray.models.tokens import PAD, pad_to_multiple, split_sentences
 from storyray.models.weights import learned
@@ -58,11 +58,11 @@ class Sampler(_Replica):
 
     def __init__(self, policy: Policy, hardware: Hardware) -> None:
         super().__init__(policy, hardware, static=not policy.generator.cached_numbers)
-        self._network.generator.settle()
+        self._settle()
 
     def load(self, weights: Tensor) -> None:
         super().load(weights)
-        self._network.generator.settle()
+        self._settle()
 
     def sample(
         self,
@@ -89,7 +89,7 @@ class Sampler(_Replica):
                     *inputs,
                     rollouts=block,
                     length=length,
-                    sampling=sampling,
+                    output=self._output_layer(sampling),
                     hardware=self.hardware,
                     stride=stride,
                 )
@@ -108,6 +108,19 @@ class Sampler(_Replica):
             if not known:
                 log_probs[rows] = grown_log_probs
         return Branches(tokens, log_probs)
+
+    def _settle(self) -> None:
+        self._network.generator.settle()
+        self._output: OutputLayer | None = None
+
+    @torch.no_grad()
+    def _output_layer(self, sampling: Sampling) -> OutputLayer:
+        """Laid out once for these weights. A graph does it in each replay, to see new ones."""
+        if self._output is not None and self._output.sampling == sampling:
+            return self._output
+        output = OutputLayer(self._network, sampling, self.hardware.tile_rows)
+        self._output = None if self._graphs else output
+        return output
 
     def _branches_at_once(self, tokens: int) -> int:
         """For branches that each account for this many `tokens` of a cache."""

@@ -96,12 +96,12 @@ class OutputLayer:
         bias = F.pad(bias / sampling.temperature, (0, spare), value=NEVER)
         self._product = packed_dense(weight, bias, tile_rows)
         self._banned = policy.banned
-        self._sampling = sampling
+        self.sampling = sampling
         self._tile_rows = tile_rows
 
     def logits(self, readout: Readout, previous: Tensor) -> Tensor:
         """[N, V rounded up to a multiple of BLOCK], for rows whose last token is `previous` [N]."""
-        sampling = self._sampling
+        sampling = self.sampling
         logits = self._product(readout.features / sampling.temperature)
         banned = self._banned.index_select(0, previous)
         _adjust(logits, readout.boosted, readout.boosts / sampling.temperature, banned)

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from storyray.models.branches import Branches, descend, forked_by, roots
 from storyray.models.hardware import Hardware
-from storyray.models.policy import OutputLayer, Policy, Sampling
+from storyray.models.policy import OutputLayer, Policy
 from storyray.models.randomness import uniforms
 from storyray.models.tokens import PAD, START, pad_after_end
 
@@ -34,7 +34,7 @@ def grow(
     *,
     rollouts: range,
     length: int,
-    sampling: Sampling,
+    output: OutputLayer,
     hardware: Hardware,
     stride: int = 1,
 ) -> Branches:
@@ -42,7 +42,6 @@ def grow(
 
     The log-probabilities mean something only for endings that were sampled here.
     """
-    output = OutputLayer(policy, sampling, hardware.tile_rows)
     noise = branch_uniforms(keys, rollouts, length, stride)
     tokens = torch.full_like(noise, PAD, dtype=torch.long)
     log_probs = torch.zeros_like(noise[:, 0])

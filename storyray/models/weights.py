@@ -1,7 +1,8 @@
 """The parameters that training changes. Under LoRA they are a hundredth of a network."""
 
 import copy
-from collections.abc import Mapping
+import hashlib
+from collections.abc import Iterable, Mapping
 from typing import TypeVar
 
 import torch
@@ -9,9 +10,15 @@ from torch import Tensor, nn
 
 Network = TypeVar("Network", bound=nn.Module)
 
+_DIGESTED = 1024  # numbers of each tensor
+
 
 def learned(network: nn.Module) -> dict[str, Tensor]:
     return {name: each for name, each in network.named_parameters() if each.requires_grad}
+
+
+def frozen(network: nn.Module) -> list[Tensor]:
+    return [each for each in network.parameters() if not each.requires_grad]
 
 
 @torch.no_grad()
@@ -30,5 +37,13 @@ def flatten_weights(network: nn.Module) -> Tensor:
 
 def snapshot_of(network: Network) -> Network:
     """A copy that training will leave behind. It shares what is frozen."""
-    frozen = {id(each): each for each in network.parameters() if not each.requires_grad}
-    return copy.deepcopy(network, frozen)
+    return copy.deepcopy(network, {id(each): each for each in frozen(network)})
+
+
+def digest_of(parameters: Iterable[Tensor]) -> bytes:
+    """Of numbers from all over each tensor, which is instant at any size."""
+    digest = hashlib.sha256()
+    for parameter in parameters:
+        numbers = parameter.detach().flatten()
+        digest.update(numbers[:: 1 + len(numbers) // _DIGESTED].cpu().numpy().tobytes())
+    return digest.digest()

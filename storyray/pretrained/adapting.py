@@ -11,13 +11,12 @@ from transformers.pytorch_utils import Conv1D
 from storyray.data.tokenizer import Tokenizer, borrowed_bans
 from storyray.errors import StoryrayError
 from storyray.models.policy import Policy
-from storyray.models.weights import assign, learned
+from storyray.models.weights import assign, digest_of, learned
 from storyray.pretrained.generator import Notation, Origin, Transformer
 from storyray.pretrained.loading import (
     CAUSAL,
     blank_model,
     config_of,
-    digest_of,
     load_model,
     revision_of,
 )
@@ -31,7 +30,7 @@ _LORA_SCALE = 2
 
 def new_transformer(name: str, lora_rank: int | None, tokenizer: Tokenizer) -> Transformer:
     model = load_model(name, CAUSAL)
-    origin = Origin(name, revision_of(name), digest_of(model), lora_rank)
+    origin = Origin(name, revision_of(name), digest_of(model.parameters()).hex(), lora_rank)
     generator = Transformer(tunable(model, lora_rank), notation_of(name, model, tokenizer), origin)
     if not generator.forks:
         log.warning(
@@ -95,7 +94,7 @@ def _base(origin: Origin) -> Any:
         model = load_model(origin.name, CAUSAL, origin.revision)
     except StoryrayError as error:
         raise StoryrayError(f"{error}\nThe run needs the model that it was tuned from.") from None
-    if digest_of(model) != origin.digest:
+    if digest_of(model.parameters()).hex() != origin.digest:
         raise StoryrayError(
             f"{origin.name} has other weights than when this run was tuned from it. Put those back."
         )

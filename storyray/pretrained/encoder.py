@@ -47,9 +47,12 @@ class EncoderDiscriminator(Hierarchy):
             blank_model(notes["config"], ENCODER), tokenizer, notes["dropout"], notes["tuned"]
         )
 
-    @property
     def notes(self) -> dict[str, Any]:
-        return {"config": config_of(self.encoder), "dropout": self.dropout, "tuned": self.tuned}
+        config = config_of(self.encoder)
+        return {"encoder": {"config": config, "dropout": self.dropout, "tuned": self.tuned}}
+
+    def pretrained(self) -> list[Tensor]:
+        return list(self.encoder.parameters())
 
     def _read_sentences(self, tokens: Tensor, keys: Tensor | None) -> Tensor:
         before, after = (

@@ -20,6 +20,11 @@ class _Reader:
         self._tokenizer, self._model = load_tokenizer(name), load_model(name, kind).to(device)
         if self._tokenizer.pad_token is None:
             raise StoryrayError(f"{name} cannot read texts in batches: it has no padding token.")
+        config = self._model.config
+        if config.pad_token_id is None:  # by which a decoder finds each text's last token
+            config.pad_token_id = self._tokenizer.pad_token_id
+        positions = getattr(config, "max_position_embeddings", None) or _MOST_TOKENS
+        self._reach = min(self._tokenizer.model_max_length, positions, _MOST_TOKENS)
 
     def _batches(self, texts: Sequence[str]) -> Iterator[Any]:
         for start in range(0, len(texts), _READ_AT_ONCE):
@@ -27,7 +32,7 @@ class _Reader:
                 list(texts[start : start + _READ_AT_ONCE]),
                 padding=True,
                 truncation=True,
-                max_length=min(self._tokenizer.model_max_length, _MOST_TOKENS),
+                max_length=self._reach,
                 split_special_tokens=True,
                 return_tensors="pt",
             ).to(self._model.device)

@@ -1,6 +1,5 @@
 """Models from the Hub, a folder or a run. None of their code is run, and nothing is unpickled."""
 
-import hashlib
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -11,6 +10,8 @@ import torch
 import transformers
 from huggingface_hub import try_to_load_from_cache
 from safetensors import SafetensorError
+from transformers.utils import SAFE_WEIGHTS_INDEX_NAME
+from transformers.utils.hub import cached_file
 from transformers.utils.peft_utils import find_adapter_config_file
 
 from storyray.errors import StoryrayError
@@ -23,7 +24,6 @@ CAUSAL, ENCODER, CLASSIFIER = (
 
 # A configuration could otherwise name kernels on the Hub as its attention.
 _OWN_CODE: dict[str, Any] = {"trust_remote_code": False, "attn_implementation": "eager"}
-_DIGESTED = 1024  # numbers of each tensor
 
 
 @contextmanager
@@ -64,8 +64,7 @@ def load_model(name: str, kind: str, revision: str | None = None) -> Any:
     """Frozen, in float32, on the CPU. It stays in evaluation mode, since its dropout would draw
     from torch's own generator, and no run could be repeated."""
     with _loading(name):
-        if find_adapter_config_file(name, revision=revision):
-            raise ValueError("it is an adapter, whose weights may be a pickle. Merge it first.")
+        _require_no_pickle(name, revision)
         model, found = getattr(transformers, kind).from_pretrained(
             name,
             revision=revision,
@@ -80,6 +79,26 @@ def load_model(name: str, kind: str, revision: str | None = None) -> Any:
             f"weights for {missing[0]}."
         )
     return model.eval().requires_grad_(False)
+
+
+def _require_no_pickle(name: str, revision: str | None) -> None:
+    """`use_safetensors` governs the usual names alone. These three can each name another file."""
+    if find_adapter_config_file(name, revision=revision):
+        raise ValueError("it is an adapter, whose weights may be a pickle. Merge it first.")
+    config = transformers.AutoConfig.from_pretrained(
+        name, revision=revision, trust_remote_code=False
+    )
+    index = cached_file(
+        name,
+        SAFE_WEIGHTS_INDEX_NAME,
+        revision=revision,
+        _raise_exceptions_for_missing_entries=False,
+        _raise_exceptions_for_connection_errors=False,
+    )
+    named = [getattr(config, "transformers_weights", None)]
+    named += json.loads(Path(index).read_bytes()).get("weight_map", {}).values() if index else []
+    if others := [file for file in named if file and not str(file).endswith(".safetensors")]:
+        raise ValueError(f"its weights are in {others[0]}, which is not safetensors.")
 
 
 def revision_of(name: str) -> str | None:
@@ -103,12 +122,3 @@ def blank_model(config: Mapping[str, Any], kind: str) -> Any:
         built = transformers.AutoConfig.for_model(**_plain(config))
         model = getattr(transformers, kind).from_config(built, dtype=torch.float32, **_OWN_CODE)
     return model.eval().requires_grad_(False)
-
-
-def digest_of(model: Any) -> str:
-    """Of numbers from all over each tensor, which is instant at any size."""
-    digest = hashlib.sha256()
-    for parameter in model.parameters():
-        numbers = parameter.detach().flatten()
-        digest.update(numbers[:: 1 + len(numbers) // _DIGESTED].numpy().tobytes())
-    return digest.hexdigest()

@@ -2,13 +2,15 @@
 
 import copy
 from dataclasses import asdict, replace
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import Any
 
 import tokenizers
 import transformers
+from safetensors import SafetensorError
 from tokenizers import processors
 
+from storyray.config.section import without_folders
 from storyray.data.tokenizer import Tokenizer
 from storyray.models.generator import Generator
 from storyray.pretrained.generator import Notation, Transformer
@@ -21,9 +23,12 @@ def save_for_transformers(
     """Returns the notes by which storyray reads the same files."""
     assert isinstance(generator, Transformer)
     with quietly():
-        plain_model(generator, length).save_pretrained(folder)
+        try:
+            plain_model(generator, length).save_pretrained(folder)
+        except SafetensorError as error:  # its name for a full disk
+            raise OSError(str(error)) from None
         _opening_each_text(tokenizer, generator.notation).save_pretrained(folder)
-    origin = replace(generator.origin, name=PurePath(generator.origin.name).name)
+    origin = replace(generator.origin, name=without_folders(generator.origin.name))
     return {"notation": asdict(generator.notation), "origin": asdict(origin)}
 
 

@@ -1,5 +1,7 @@
 """A discriminator that does not share the generator's tokens."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -20,7 +22,7 @@ class TextDiscriminator(Discriminator):
 
     def __init__(self, reader: Hierarchy, theirs: Tokenizer, own: Tokenizer) -> None:
         super().__init__()
-        self.reader, self._theirs, self.tokenizer = reader, theirs, own
+        self.reader, self._theirs, self._own = reader, theirs, own
 
     def forward(self, sentences: Tensor, endings: Tensor, keys: Tensor | None = None) -> Tensor:
         logits: Tensor = self.reader(self._respelt(sentences), self._respelt(endings), keys)
@@ -39,8 +41,17 @@ class TextDiscriminator(Discriminator):
         ]
         return human_probability(torch.cat(logits))[order.argsort(), 0][distinct.copies]
 
+    def notes(self) -> dict[str, Any]:
+        return self.reader.notes() | {"tokenizer": self._own.serialized}
+
+    def stored(self) -> dict[str, Tensor]:
+        return self.reader.stored()
+
+    def pretrained(self) -> list[Tensor]:
+        return self.reader.pretrained()
+
     def _respelt(self, tokens: Tensor) -> Tensor:
         """[B, K, T] to [B, K, another T]."""
         texts = [self._theirs.decode(row) for row in tokens.flatten(0, 1).tolist()]
-        spelt = Corpus.encode([[texts]], self.tokenizer).targets(np.arange(len(texts)))
+        spelt = Corpus.encode([[texts]], self._own).targets(np.arange(len(texts)))
         return spelt.view(*tokens.shape[:2], -1).to(tokens.device)

@@ -12,6 +12,7 @@ from storyray.data.preparation import Splits, Stories
 from storyray.data.seen import SeenSentences
 from storyray.data.space import WordSpace
 from storyray.data.tokenizer import Tokenizer
+from storyray.errors import StoryrayError
 from storyray.runs.files import read_story_lines, read_tensors, write_atomically, write_tensors
 from storyray.runs.folder import Run
 from storyray.runs.networks import Networks
@@ -46,6 +47,10 @@ class EndingRun(Run[EndingSettings, Splits]):
     def seen(self) -> SeenSentences:
         tensors, _ = read_tensors(self.path / "data" / "seen.safetensors")
         return SeenSentences(tensors["hashes"].numpy())
+
+    def require_untuned(self) -> None:
+        if self.settings.generator.pretrained is None:
+            raise StoryrayError(f"{self.path} has no untuned model: its generator is an LSTM.")
 
     def model_file(self, phase: str) -> Place:
         if phase == "discriminator":

@@ -3,7 +3,8 @@
 from pathlib import Path, PurePath
 from typing import Any
 
-from storyray.config.loading import flatten, replace, to_yaml
+from storyray.config.loading import to_yaml
+from storyray.config.section import Section, without_folders
 from storyray.config.settings import Settings
 from storyray.runs.endings import EndingRun
 from storyray.runs.files import write_atomically, write_json, write_tensors
@@ -12,12 +13,27 @@ from storyray.runs.narrative import NarrativeRun
 from storyray.runs.networks import Networks, Stage
 from storyray.storage import Place
 
+_MODELS = ("pretrained", "encoder", "classifier")
+
 
 def public_settings(run: Run[Any, Any]) -> Settings:
-    """With each model's folder cut to its name."""
-    settings: Settings = run.settings
-    texts = ((key, value) for key, value in flatten(settings).items() if isinstance(value, str))
-    return replace(settings, {k: PurePath(v).name for k, v in texts if PurePath(v).is_absolute()})
+    settings: Settings = _public(run.settings)
+    return settings
+
+
+def _public(value: Any, name: str = "") -> Any:
+    """Not validated again, which would turn a name back into any folder that is called so."""
+    if isinstance(value, Section):
+        return value.model_copy(update=_public(dict(value)))
+    if isinstance(value, dict):
+        return {key: _public(part, key) for key, part in value.items()}
+    return without_folders(value) if value and name in _MODELS else value
+
+
+def public_record(run: Run[Any, Any]) -> dict[str, Any]:
+    record: dict[str, Any] = run.record | {"export": True}
+    record["data"]["source"] = PurePath(record["data"]["source"]).name
+    return record
 
 
 def export_endings(run: EndingRun, stage: Stage, folder: Path) -> None:
@@ -46,11 +62,9 @@ def export_narrator(run: NarrativeRun, folder: Path) -> None:
 
 
 def _describe(run: Run[Any, Any], folder: Path) -> None:
-    record: dict[str, Any] = run.record | {"export": True}
-    record["data"]["source"] = PurePath(record["data"]["source"]).name
     write_atomically(folder / "settings.yaml", to_yaml(public_settings(run)))
     write_json(folder / "results.json", run.results)
-    write_json(folder / "run.json", record)
+    write_json(folder / "run.json", public_record(run))
 
 
 def _copy(source: Place, target: Place) -> None:

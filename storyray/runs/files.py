@@ -81,7 +81,7 @@ def read_text(path: Place) -> str:
     try:
         return path.read_bytes().decode()
     except (OSError, UnicodeDecodeError) as error:
-        raise _damaged(path, error) from None
+        raise damaged(path, error) from None
 
 
 def read_story_lines(path: Place) -> list[Any]:
@@ -90,14 +90,14 @@ def read_story_lines(path: Place) -> list[Any]:
         records = [json.loads(line) for line in read_text(path).split("\n") if line]
         return [each | {"sentences": list(map(printable, each["sentences"]))} for each in records]
     except (KeyError, TypeError, ValueError) as error:
-        raise _damaged(path, error) from None
+        raise damaged(path, error) from None
 
 
 def read_json(path: Place) -> Any:
     try:
         return json.loads(read_text(path))
     except json.JSONDecodeError as error:
-        raise _damaged(path, error) from None
+        raise damaged(path, error) from None
 
 
 def write_tensors(path: Place, tensors: Mapping[str, Tensor], notes: Mapping[str, Any]) -> None:
@@ -120,9 +120,9 @@ def read_tensors(path: Place) -> tuple[dict[str, Tensor], dict[str, Any]]:
         header = json.loads(content[8 : 8 + int.from_bytes(content[:8], "little")])
         notes = json.loads(header["__metadata__"]["storyray"])
     except (KeyError, OSError, SafetensorError, ValueError) as error:
-        raise _damaged(path, error) from None
+        raise damaged(path, error) from None
     if notes.pop(_CRC, None) not in (None, _crc(tensors)):
-        raise _damaged(path, "its checksum does not match")
+        raise damaged(path, "its checksum does not match")
     return tensors, notes
 
 
@@ -140,8 +140,8 @@ def stored(path: Place) -> Iterator[tuple[dict[str, Tensor], dict[str, Any]]]:
     try:
         yield read_tensors(path)
     except (KeyError, RuntimeError, TypeError) as error:
-        raise _damaged(path, error) from None
+        raise damaged(path, error) from None
 
 
-def _damaged(path: Place, error: Exception | str) -> StoryrayError:
+def damaged(path: Place, error: Exception | str) -> StoryrayError:
     return StoryrayError(f"{path} is missing or damaged ({error}).")

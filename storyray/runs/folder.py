@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, Self, TypeVar, cast
 
-from storyray.config.loading import load_settings
+from storyray.config.loading import stored_settings
 from storyray.config.settings import SYSTEMS, Settings
 from storyray.data.preparation import Stories
 from storyray.errors import StoryrayError
@@ -22,7 +22,7 @@ Material = TypeVar("Material")
 
 def system_of(path: str | Place) -> str:
     require_run(folder := locate(path))
-    return load_settings(folder / "settings.yaml").system
+    return stored_settings(folder / "settings.yaml").system
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class Run(ABC, Generic[S, Material]):
 
     @property
     def settings(self) -> S:
-        return cast(S, load_settings(self.path / "settings.yaml"))
+        return cast(S, stored_settings(self.path / "settings.yaml"))
 
     @property
     def checkpoints(self) -> Checkpoints:
@@ -83,8 +83,11 @@ class Run(ABC, Generic[S, Material]):
     @property
     def results(self) -> dict[str, dict[str, float]]:
         """For each finished phase: its steps, its seconds and its figures on the test stories."""
-        file = self.path / "results.json"
-        return dict(read_json(file)) if file.exists() else {}
+        return dict(read_json(self.results_file)) if self.results_file.exists() else {}
+
+    @property
+    def results_file(self) -> Place:
+        return self.path / "results.json"
 
     @property
     def evaluation_file(self) -> Place:
@@ -92,7 +95,7 @@ class Run(ABC, Generic[S, Material]):
 
     def finish(self, phase: str, figures: Mapping[str, float]) -> None:
         """Written after the phase's models, so it vouches for them."""
-        write_json(self.path / "results.json", self.results | {phase: figures})
+        write_json(self.results_file, self.results | {phase: figures})
 
     def unfinished_phases(self, settings: S | None = None, until: str | None = None) -> list[str]:
         """Under the run's own settings, or under others that are about to replace them."""

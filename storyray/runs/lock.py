@@ -18,7 +18,7 @@ from storyray.storage import Place, Remote
 log = logging.getLogger(__name__)
 
 _LOCK = ".storyray.lock"
-_RECORDS = ("run.json", "sweep.json")
+_SIGNS_OF_WORK = ("run.json", "checkpoints", "sweep.json", "trials", "shared")
 _BEAT_SECONDS, _BEATS_MISSED = 2.0, 4
 
 
@@ -32,7 +32,7 @@ def is_vacant(folder: Place) -> bool:
     if not folder.exists():
         return True
     names = {each.name for each in folder.glob("*")}
-    return folder.is_dir() and (not names or (_LOCK in names and names.isdisjoint(_RECORDS)))
+    return folder.is_dir() and (not names or (_LOCK in names and names.isdisjoint(_SIGNS_OF_WORK)))
 
 
 def locked(folder: Place) -> AbstractContextManager[None]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Any, Literal, cast, get_args
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 import torch
 from torch import Tensor
@@ -18,7 +18,7 @@ from storyray.models.policy import Policy
 from storyray.models.seq2seq import Seq2Seq, Seq2SeqShape
 from storyray.models.tokens import pad_to_multiple
 from storyray.models.weights import assign, learned
-from storyray.runs.files import read_json, read_tensors, read_text, stored, write_tensors
+from storyray.runs.files import damaged, read_json, read_tensors, read_text, stored, write_tensors
 from storyray.storage import Place
 
 if TYPE_CHECKING:
@@ -95,31 +95,28 @@ class Networks:
 
     def load_untuned_policy(self) -> Policy:
         with stored(self.generator_file(self.choose_stage())) as (_, notes):
-            if "origin" not in notes:
-                raise StoryrayError(f"{self.run} has no untuned model: its generator is an LSTM.")
             from storyray.pretrained import adapting
 
             return adapting.policy_of(adapting.untuned_transformer(notes))
 
     def save_discriminator(self, stage: Stage, network: Discriminator) -> None:
         """Whole, with any encoder and tokenizer of its own."""
-        reader: Any = getattr(network, "reader", network)
-        lstm = isinstance(reader, LstmDiscriminator)
-        notes = {"shape": asdict(reader.shape)} if lstm else {"encoder": reader.notes}
-        if reader is not network:
-            notes["tokenizer"] = cast(Any, network).tokenizer.serialized
-        write_tensors(self.discriminator_file(stage), dict(reader.named_parameters()), notes)
+        write_tensors(self.discriminator_file(stage), network.stored(), network.notes())
 
     def load_discriminator(self, stage: Stage) -> Discriminator:
         with stored(self.discriminator_file(stage)) as (tensors, notes):
             network = self._blank_discriminator(notes)
-            assign(dict(getattr(network, "reader", network).named_parameters()), tensors)
+            assign(network.stored(), tensors)
             return network
 
     def load_tokenizer(self) -> "Tokenizer":
         from storyray.data.tokenizer import read_tokenizer
 
-        return read_tokenizer(read_text(self.run / "tokenizer.json"))
+        serialized = read_text(file := self.run / "tokenizer.json")
+        try:
+            return read_tokenizer(serialized)
+        except Exception as error:  # `tokenizers` raises nothing narrower
+            raise damaged(file, error) from None
 
     def _blank_discriminator(self, notes: Mapping[str, Any]) -> Discriminator:
         if "tokenizer" not in notes:

@@ -13,26 +13,18 @@ from typing import Any
 
 import storyray
 from storyray.config.loading import flatten, to_yaml
-from storyray.config.settings import Settings
+from storyray.config.settings import Settings, is_operational
 from storyray.data.preparation import Stories, load_stories
-from storyray.data.reading import public_name
 from storyray.errors import StoryrayError
 from storyray.runs.files import write_atomically, write_json
 from storyray.runs.folder import Material, Run, S
 from storyray.runs.lock import is_vacant, locked
 from storyray.runs.networks import FORMAT
-from storyray.storage import Place
+from storyray.storage import Place, public_name
 
 log = logging.getLogger(__name__)
 
 _LIBRARIES = ("torch", "ray", "tokenizers", "datasets", "numpy", "safetensors")
-
-
-def is_free_to_change(key: str) -> bool:
-    """In a run that is resumed."""
-    return key.startswith(("resources.", "logging.", "decoding.", "precision")) or (
-        key.startswith("rewards.") and key.endswith(".timeout")
-    )
 
 
 @contextmanager
@@ -61,7 +53,10 @@ def claim(
             # A run that stays finished keeps the settings that trained it.
             if not run.exists or run.unfinished_phases() or run.unfinished_phases(settings):
                 write_atomically(run.path / "settings.yaml", to_yaml(settings))
+            elif any(key.startswith("decoding.") for key in differences(run.settings, settings)):
+                log.warning("A finished run keeps its decoding. Edit that in its settings.yaml.")
             if not run.exists:
+                _clear_takings(run)
                 if source is not None:
                     _take_over(run, settings, source)
                 write_atomically(run.path / ".rayignore", "*\n")  # no job uploads a run
@@ -100,7 +95,12 @@ def _require_resumable(run: Run[S, Material], settings: S) -> None:
     done = max(run.checkpoints.reached(last), run.results.get(last, {}).get("steps", 0))
     if getattr(settings, last).steps >= done:
         changed.pop(f"{last}.steps", None)
-    if lines := [line for key, line in changed.items() if not is_free_to_change(key)]:
+    free = {
+        key for key in changed if is_operational(key) or key.startswith(("decoding.", "precision"))
+    }
+    if done:  # the checks that choose the model to keep must all be on one scale
+        free.discard("decoding.guidance")
+    if lines := [line for key, line in changed.items() if key not in free]:
         raise StoryrayError(
             "\n".join([f"{run.path} holds a run with other settings:", *lines])
             + "\nUse its settings to resume it, or another --out (with --from to reuse its models)."
@@ -117,6 +117,14 @@ def _require_reusable(source: Run[S, Material], settings: S) -> None:
             "\n".join([f"{source.path} was pre-trained with other settings:", *lines])
             + f"\nMatch them, or give {source.path / 'settings.yaml'} as the recipe."
         )
+
+
+def _clear_takings(run: Run[S, Material]) -> None:
+    """What a start that died had copied from another run would pass for this one's work."""
+    models = map(run.model_file, run.settings.PHASES)
+    for file in (run.results_file, run.metrics.file, *models):
+        if file.exists():
+            file.unlink()
 
 
 def _take_over(run: Run[S, Material], settings: S, source: Run[S, Material]) -> None:

@@ -59,6 +59,8 @@ class Writer:
     def __init__(self, run: EndingRun, stage: str | None) -> None:
         networks, self._hardware = run.networks, Hardware.detect(precision="float32")
         self._untuned, device = stage == UNTUNED, self._hardware.device
+        if self._untuned:
+            run.require_untuned()
         chosen = networks.choose_stage(None if self._untuned else stage)
         self._settings, self._tokenizer = run.settings, run.tokenizer
         self._length = self._settings.data.ending_length

@@ -47,7 +47,9 @@ class Judge:
     def __init__(self, bench: Workbench, network: Discriminator) -> None:
         self._bench, self.network = bench, network
         chosen = bench.settings.discriminator
-        self.learner = Learner(network, bench.team, encoder_rate=chosen.encoder_rate)
+        self.learner = Learner(
+            network, bench.team, slow=network.pretrained(), slow_rate=chosen.encoder_rate
+        )
         mismatched = chosen.mismatched
         shares = [0.5, 0.5 * (1 - mismatched), 0.5 * mismatched]
         self._shares = torch.tensor(shares[: 3 if mismatched else 2], device=bench.team.device)

@@ -1,16 +1,15 @@
 """A network with its optimiser."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import torch
 from torch import Tensor, nn
 
-from storyray.errors import diverged
-from storyray.models.weights import assign, learned
+from storyray.errors import StoryrayError, diverged
+from storyray.models.weights import assign, digest_of, frozen, learned
 from storyray.training.team import Team
 
 _MAX_GRADIENT_NORM = 1.0
-_ENCODER = "reader.encoder."
 
 
 def pretraining_rate(peak: float, step: int, steps: int) -> float:
@@ -20,21 +19,26 @@ def pretraining_rate(peak: float, step: int, steps: int) -> float:
 
 class Learner:
     def __init__(
-        self, network: nn.Module, team: Team, weight_decay: float = 0.0, encoder_rate: float = 1.0
+        self,
+        network: nn.Module,
+        team: Team,
+        weight_decay: float = 0.0,
+        slow: Collection[Tensor] = (),
+        slow_rate: float = 1.0,
     ) -> None:
-        """A discriminator's pretrained encoder learns at `encoder_rate` times the rest's rate."""
+        """The `slow` parameters learn at `slow_rate` times the rest's rate."""
         self.network = network.to(team.device)
         self.forward = team.replicate(self.network)
-        self._team = team
-        named = learned(network).items()
-        parameters = [p for name, p in named if not name.startswith(_ENCODER)]
-        encoder = [p for name, p in named if name.startswith(_ENCODER)]
-        self._rates = (1.0, 1.0, encoder_rate)
+        self._team, self._rates = team, (1.0, 1.0, slow_rate)
+        # Frozen weights are in no checkpoint, so a resumed run must be given the same ones.
+        self._frozen = torch.tensor(list(digest_of(frozen(network))), dtype=torch.uint8)
+        every, slow = learned(network).values(), set(slow)
+        parameters = [p for p in every if p not in slow]
         self._optimizer = torch.optim.AdamW(
             [
                 {"params": [p for p in parameters if p.dim() > 1], "weight_decay": weight_decay},
                 {"params": [p for p in parameters if p.dim() <= 1], "weight_decay": 0.0},
-                {"params": encoder, "weight_decay": 0.0},
+                {"params": [p for p in every if p in slow], "weight_decay": 0.0},
             ],
             betas=(0.9, 0.98),
             fused=True,
@@ -54,9 +58,14 @@ class Learner:
 
     def state_dict(self) -> dict[str, Tensor]:
         weights, moments = learned(self.network), moments_of(self._optimizer)
-        return under("network", weights) | under("optimizer", moments)
+        return under("network", weights) | under("optimizer", moments) | {"frozen": self._frozen}
 
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
+        if not torch.equal(state.get("frozen", self._frozen), self._frozen):
+            raise StoryrayError(
+                "A pretrained model has other weights than when this run began. Put those back, or "
+                "start again with another --out."
+            )
         assign(learned(self.network), within("network", state))
         load_moments(self._optimizer, within("optimizer", state))
 

@@ -30,7 +30,7 @@ def new_policy(settings: EndingSettings, tokenizer: Tokenizer) -> Policy:
             f"data.max_context_tokens below {generator.reach - limits.ending_length}, with "
             "another --out."
         )
-    return adapting.policy_of(generator)
+    return Policy(generator, tokenizer.banned)
 
 
 def new_discriminator(

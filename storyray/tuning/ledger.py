@@ -10,15 +10,14 @@ from typing import Any, Literal
 from pydantic import TypeAdapter
 
 from storyray.config.loading import flatten
-from storyray.config.settings import SYSTEMS
+from storyray.config.settings import SYSTEMS, is_operational
 from storyray.config.sweep import Range, Sweep
 from storyray.data.preparation import Stories, load_stories
-from storyray.data.reading import public_name
 from storyray.errors import StoryrayError
 from storyray.runs.files import read_json, read_text, write_atomically, write_json
 from storyray.runs.lock import is_vacant, locked
 from storyray.runs.starting import differing
-from storyray.storage import Place
+from storyray.storage import Place, public_name
 
 FORMAT = 1
 
@@ -113,8 +112,7 @@ class Ledger:
 
 
 def _is_free_to_change(key: str) -> bool:
-    sections = ("budget.", "trial.", "asha.", "resources.", "logging.")
-    return key.startswith(sections) or key.endswith(".timeout")
+    return is_operational(key) or key.startswith(("budget.", "trial.", "asha."))
 
 
 def _definition(sweep: Sweep) -> dict[str, Any]:

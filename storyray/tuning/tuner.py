@@ -56,7 +56,8 @@ def run_trials(sweep: Sweep, ledger: Ledger) -> None:
     )
     clerk = _Clerk(sweep, ledger)
     trainable = partial(run_trial, sweep, ledger, "cuda" if resources["GPU"] else "cpu")
-    quiet = {
+    variables = {
+        "RAY_CHDIR_TO_TRIAL_DIR": "0",  # a reward function may open files in the working folder
         "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
         "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
         "TUNE_MAX_PENDING_TRIALS_PG": str(slots),  # or an autoscaler would add one node at a time
@@ -64,7 +65,7 @@ def run_trials(sweep: Sweep, ledger: Ledger) -> None:
     began = time.monotonic()
     with (
         tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
-        environment(quiet),
+        environment(variables),
         contextlib.redirect_stdout(io.StringIO()),  # Tune prints a banner even when silent
     ):
         tune.Tuner(

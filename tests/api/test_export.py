@@ -17,7 +17,7 @@ def contexts_of(run):
 
 
 @pytest.mark.parametrize("kind", toy.KINDS[1:])
-def test_plain_transformers_gives_an_exports_endings(borrowed, kind, tmp_path, hub):
+def test_plain_transformers_gives_an_exports_endings(borrowed, kind, tmp_path):
     run, _ = borrowed(kind)
     contexts = [*contexts_of(run), ["She typed <s> and left."]]
 
@@ -35,7 +35,22 @@ def test_plain_transformers_gives_an_exports_endings(borrowed, kind, tmp_path, h
     assert len(set(texts)) > 1
     files = [file for file in folder.rglob("*") if file.is_file()]
     assert {file.suffix for file in files} == {".json", ".md", ".safetensors", ".yaml"}
+
+
+def test_an_export_names_no_folder_even_when_made_beside_its_models(
+    borrowed, hub, tmp_path, monkeypatch
+):
+    run = shutil.copytree(borrowed("llama with lora")[0].path, tmp_path / "run")
+    helpers = {"judge": str(hub / "gpt2"), "space": str(hub / "bert")}
+    storyray.evaluate(run, stories=2, temperatures=[], **helpers)
+    monkeypatch.chdir(hub)
+
+    folder = storyray.export(run, tmp_path / "model")
+
+    files = [file for file in folder.rglob("*") if file.is_file()]
     assert not [file.name for file in files if str(hub).encode() in file.read_bytes()]
+    assert "pretrained: llama\n" in (folder / "settings.yaml").read_text()
+    assert "The judge is gpt2," in (folder / "README.md").read_text()
 
 
 def test_an_lstm_export_needs_neither_its_run_nor_transformers_nor_ray(trained, tmp_path):

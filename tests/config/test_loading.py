@@ -111,3 +111,16 @@ def test_a_narrative_recipe_has_settings_of_its_own(override, message):
 @pytest.mark.parametrize("system", SYSTEMS.values())
 def test_every_setting_has_a_meaning(system):
     assert [key for key, field in declared(system) if not field.description] == []
+
+
+def test_null_takes_a_reward_away():
+    assert list(load_settings("happy", ["rewards.mood=null"]).rewards) == ["discriminator"]
+    with pytest.raises(StoryrayError, match="no such reward to take away"):
+        load_settings("happy", ["rewards.mod=null"])
+
+
+def test_a_setting_that_others_leave_idle_is_pointed_out(caplog):
+    load_settings("cpu", ["adversarial.rollouts=4"])
+    assert not caplog.text
+    load_settings("pretrained", ["adversarial={rollouts: 4}"])
+    assert "adversarial.rollouts has no effect, since adversarial.credit is group" in caplog.text

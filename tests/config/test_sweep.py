@@ -77,3 +77,11 @@ def test_a_reward_whose_scale_is_swept_cannot_be_the_metric():
     assert load_sweep("narrative-noise", ["metric=return"]).metric == "return"
     with pytest.raises(StoryrayError, match="changes what a return is worth"):
         load_sweep("narrative-rewards", ["metric=return"])
+
+
+def test_a_setting_that_would_change_no_trial_is_not_swept(tmp_path):
+    with pytest.raises(StoryrayError, match=r"adversarial\.rollouts would change no trial"):
+        load_sweep("rollouts", ["recipe=pretrained"])
+    space = "{adversarial.rollouts: [2, 4], adversarial.credit: [token, group]}"
+    (tmp_path / "both.yaml").write_text(f"{{recipe: pretrained, space: {space}}}")
+    assert load_sweep(tmp_path / "both.yaml").trials == 4

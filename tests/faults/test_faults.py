@@ -159,3 +159,21 @@ def test_a_run_resumes_on_other_numbers_of_workers(tmp_path, unbroken):
         for run in (EndingRun.at(tmp_path / "run"), unbroken(*ENDINGS))
     )
     assert (ours - theirs).norm() < 0.05 * theirs.norm()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("how", [SIGKILL, SIGTERM], ids=lambda how: how.name)
+def test_a_sweep_outlives_its_driver(tmp_path, unbroken, how, record_property):
+    (sweep := tmp_path / "sweep.yaml").write_text(
+        "{recipe: smoke, space: {adversarial.rollouts: [2]}, asha: {grace: 1}}"
+    )
+    longer = (*ENDINGS, f"adversarial.steps={4 * STEPS}")
+    command = ("tune", sweep, "--data", "sample", "--out", tmp_path / "out", *longer)
+    trial = EndingRun.at(tmp_path / "out" / "trials" / "000")
+
+    ordeal = suffer(command, trial, [Fault("driver", how, "adversarial", 3)], tmp_path / "said.txt")
+
+    assert "Trial 0 resumes" in ordeal.said[-1]
+    assert "Traceback" not in "".join(ordeal.said)
+    assert torch.equal(weights(trial), weights(unbroken(*longer, "adversarial.rollouts=2")))
+    record_property("seconds_to_stop", ordeal.seconds_to_stop)

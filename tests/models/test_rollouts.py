@@ -8,7 +8,7 @@ from torch.utils._pytree import tree_leaves
 from storyray.bench.memory import PeakMemory
 from storyray.models import reference
 from storyray.models.inference import Sampler, Scorer
-from storyray.models.policy import Sampling
+from storyray.models.policy import OutputLayer, Sampling
 from storyray.models.randomness import example_keys
 from storyray.models.rollouts import grow
 from storyray.models.tokens import END, PAD, split_sentences
@@ -184,7 +184,7 @@ def test_the_static_layout_alone_runs_the_same_operators_whatever_the_values(mer
     options = {
         "rollouts": range(4),
         "length": 5,
-        "sampling": Sampling(),
+        "output": OutputLayer(policy, Sampling(), tile_rows=256),
         "hardware": toy.hardware("cpu", merge=merge),
     }
 
@@ -208,8 +208,9 @@ def test_a_gpu_never_waits_for_the_host():
     sentences, setup = split_sentences(contexts), toy.hardware("cuda")
     torch.cuda.set_sync_debug_mode("error")
     try:
+        output = OutputLayer(policy, Sampling(), setup.tile_rows)
         grown = grow(
-            policy, contexts, keys, rollouts=range(4), length=5, sampling=Sampling(), hardware=setup
+            policy, contexts, keys, rollouts=range(4), length=5, output=output, hardware=setup
         )
         scores = network.score_branches(sentences, grown.tokens, 1, setup.merge)
     finally:

@@ -45,6 +45,34 @@ def test_pickled_weights_and_missing_ones_are_refused(hub, tmp_path):
         load_model(str(hub / "bert"), CLASSIFIER)
 
 
+@pytest.mark.parametrize("file", ["config.json", "model.safetensors.index.json"])
+def test_no_file_can_point_at_a_pickle(hub, tmp_path, file):
+    folder = shutil.copytree(hub / "gpt2", tmp_path / "model")
+    weights = load_model(str(folder), CAUSAL).state_dict()
+    torch.save(weights, folder / "adapter_model.bin")
+    (folder / "model.safetensors").unlink()
+    pointers = {
+        "config.json": json.loads((folder / "config.json").read_text())
+        | {"transformers_weights": "adapter_model.bin"},
+        "model.safetensors.index.json": {
+            "metadata": {},
+            "weight_map": dict.fromkeys(weights, "adapter_model.bin"),
+        },
+    }
+    (folder / file).write_text(json.dumps(pointers[file]))
+
+    with pytest.raises(StoryrayError, match=r"adapter_model\.bin, which is not safetensors"):
+        load_model(str(folder), CAUSAL)
+
+
+def test_sharded_weights_load(hub, tmp_path):
+    whole = load_model(str(hub / "gpt2"), CAUSAL)
+    whole.save_pretrained(tmp_path, max_shard_size="20KB")
+
+    assert len(list(tmp_path.glob("*.safetensors"))) > 1
+    torch.testing.assert_close(load_model(str(tmp_path), CAUSAL).state_dict(), whole.state_dict())
+
+
 def sentencepiece_like(folder, legacy):
     """Llama 2's way of marking a word's start, or the later one."""
     backend = tokenizers.Tokenizer(models.BPE())

@@ -117,3 +117,18 @@ def test_a_model_that_is_not_there_is_refused_before_a_run_is_made(tmp_path, set
         train_locally(tmp_path / "run", *TINY, f"{setting}={tmp_path / 'missing'}")
 
     assert not (tmp_path / "run" / "run.json").exists()
+
+
+def test_adapters_do_not_resume_on_another_base(hub, tmp_path):
+    def stop(progress):
+        if progress.step == 3:
+            raise KeyboardInterrupt
+
+    shutil.copytree(hub / "llama", tmp_path / "llama")
+    overrides = (*TINY, *borrowing(tmp_path, "llama", lora=True), "logging.checkpoint_seconds=0")
+    with pytest.raises(KeyboardInterrupt):
+        train_locally(tmp_path / "run", *overrides, report=stop)
+    save_model(tmp_path / "llama", "llama", seed=1)
+
+    with pytest.raises(StoryrayError, match="other weights than when this run began"):
+        train_locally(tmp_path / "run", *overrides)

@@ -1,7 +1,9 @@
 import json
+import shutil
 
 import pytest
 
+from storyray import load
 from storyray.config.loading import load_settings
 from storyray.errors import StoryrayError
 from storyray.runs.endings import EndingRun
@@ -78,6 +80,43 @@ def test_a_folder_that_is_not_a_run_is_left_alone(tmp_path):
     with pytest.raises(StoryrayError, match="not a run and is not empty"):
         start(EndingRun.at(tmp_path))
     assert contents(EndingRun.at(tmp_path)) == {tmp_path / "settings.yaml": b"mine"}
+
+
+def test_what_a_dead_start_took_from_another_run_is_not_built_on(tiny, tmp_path):
+    start(run := EndingRun.at(tmp_path), source=tiny)
+    (tmp_path / "run.json").unlink()  # which is written last
+
+    assert start(run, "generator.hidden=20") == ["mle", "discriminator", "adversarial"]
+    assert (run.networks.finished_stages(), run.metrics.rows()) == ([], [])
+
+
+def test_a_trained_run_that_lost_its_record_is_left_alone(tiny, tmp_path):
+    run = EndingRun.at(shutil.copytree(tiny.path, tmp_path / "run"))
+    (run.path / "run.json").unlink()
+
+    with pytest.raises(StoryrayError, match="not a run and is not empty"):
+        start(run)
+
+
+def test_guidance_cannot_change_once_it_has_chosen_among_models(tiny, caplog):
+    assert start(tiny, "decoding.beams=5") == []
+    assert "A finished run keeps its decoding" in caplog.text
+    with pytest.raises(StoryrayError, match=r"decoding\.guidance=.* there, 3.0 here"):
+        start(tiny, "decoding.guidance=3", "adversarial.steps=9")
+
+
+@pytest.mark.parametrize(
+    ("file", "content", "message"),
+    [
+        ("tokenizer.json", '{"version": "1', "tokenizer.json is missing or damaged"),
+        ("settings.yaml", "extends: memory://other.yaml", "no setting 'extends'"),
+    ],
+)
+def test_a_damaged_or_foreign_file_in_a_run_is_named(tiny, tmp_path, file, content, message):
+    (shutil.copytree(tiny.path, tmp_path / "run") / file).write_text(content)
+
+    with pytest.raises(StoryrayError, match=message):
+        load(tmp_path / "run")
 
 
 def test_a_run_in_use_is_refused(tmp_path):

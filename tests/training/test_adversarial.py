@@ -154,3 +154,15 @@ def test_batches_lag_by_the_bound_and_no_more(tmp_path, max_lag, d_steps, g_step
     assert state["generator.optimizer.0.step"] == 4 * g_steps
     assert state.get("discriminator.optimizer.0.step", 0) == 4 * d_steps
     assert np.isfinite(weights(run).numpy()).all()
+
+
+@pytest.mark.parametrize("kind", toy.KINDS[1:])
+@pytest.mark.parametrize("max_lag", [0, 1])
+def test_a_pretrained_sampler_lags_by_the_bound_and_no_more(tmp_path, borrowed, kind, max_lag):
+    source, overrides = borrowed(kind)
+    changes = f"adversarial={{steps: 2, rollouts: 1, max_lag: {max_lag}, learning_rate: 0.01}}"
+
+    run = train_locally(tmp_path, *overrides, changes, source=source)
+
+    assert column(run, "adversarial", "lag") == [0, max_lag]
+    assert (column(run, "adversarial", "log_prob_gap")[-1] > 1e-3) == (max_lag > 0)

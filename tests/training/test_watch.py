@@ -1,10 +1,13 @@
 import numpy as np
+import pytest
 import torch
 
 from storyray.evaluation.estimates import Estimate
+from storyray.models.weights import learned
 from storyray.training import watch
 from storyray.training.learner import Learner
-from tests.local import TINY, TRAINED, column, train_locally, weights
+from tests import toy
+from tests.local import TINY, TRAINED, borrowing, column, train_locally, weights
 
 CHECKED = (*TRAINED, "adversarial.check_every=2", "logging.every=1")
 
@@ -69,9 +72,34 @@ def test_the_latest_model_that_is_as_close_as_the_best_is_kept(tmp_path, trained
     assert run.metrics.troubles() == []
 
 
-def test_a_saturated_discriminator_is_named(tmp_path, caplog):
+def test_a_saturated_discriminator_is_named(tmp_path, caplog, borrowed, kind):
     strong = "discriminator={steps: 40, batch_size: 32, learning_rate: 0.02, mismatched: 0}"
-    run = train_locally(tmp_path, *TINY, "mle.steps=1", strong)
+    run = train_locally(
+        tmp_path, *borrowed(kind)[1], "mle.steps=1", strong, "discriminator.encoder=null"
+    )
 
     assert "The discriminator saturated by step 3" in caplog.text
     assert column(run, "adversarial", "validation/saturated")[0] == 1
+
+
+@pytest.mark.parametrize("kind", toy.KINDS[1:])
+def test_a_pretrained_generators_collapse_is_named_and_not_kept(tmp_path, hub, kind, monkeypatch):
+    update, updates = Learner.update, []
+
+    def collapse_in_the_second(learner, loss, rate):
+        updates.append(update(learner, loss, rate))
+        for parameter in learned(learner.network).values() if len(updates) == 2 else ():
+            parameter.data.fill_(1)
+        return updates[-1]
+
+    watched = "adversarial={steps: 2, d_steps: 0, check_every: 1, keep: best}"
+    family, *lora = kind.split()
+    varied = (*TINY, *borrowing(hub, family, bool(lora)), "mle.steps=100", watched)
+    source = train_locally(tmp_path / "source", *varied)
+    monkeypatch.setattr(Learner, "update", collapse_in_the_second)
+
+    run = train_locally(tmp_path / "run", *varied, source=source)
+
+    assert column(run, "adversarial", "validation/collapsed") == [0, 1]
+    assert "collapsed by step 2" in run.metrics.troubles()[0]
+    assert run.results["adversarial"]["kept_step"] == 1

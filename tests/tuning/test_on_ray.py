@@ -129,6 +129,39 @@ def test_a_trial_that_passes_no_check_does_not_win_by_the_model_that_it_began_wi
     assert [trial.status for trial in Ledger(tmp_path / "out").trials()] == ["reverted"]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("search", ["random", "optuna"])
+def test_a_rewards_weight_is_swept_and_that_reward_ranks_the_trials(tmp_path, tiny, search):
+    text = """
+        recipe: smoke
+        settings: {rewards.short.function: "tests.rewards.functions:brevity_from_a_file"}
+        metric: reward/short
+        space: {rewards.short.weight: {low: 0.1, high: 10, log: true}}
+        budget: {trials: 2}
+        asha: {grace: 1}
+    """
+    outcome = sweep(tmp_path, text, *TINY, f"search={search}", reuse=tiny.path)
+
+    tried = [trial.values["rewards.short.weight"] for trial in outcome.trials]
+    runs = [EndingRun.open(tmp_path / "out" / "trials" / f"00{n}") for n in range(2)]
+    assert [run.settings.rewards["short"].weight for run in runs] == tried
+    assert not torch.equal(*map(weights, runs))
+    scores = column(runs[outcome.best.number], "adversarial", "validation/reward/short")
+    assert outcome.best.kept.value in scores
+
+
+@pytest.mark.slow
+def test_a_sweep_stops_when_its_minutes_are_spent_and_goes_on_later(tmp_path, tiny, caplog):
+    text = "{recipe: smoke, space: {adversarial.rollouts: [1, 2, 3]}, asha: {grace: 1}}"
+    with pytest.raises(api.StoryrayError, match="No trial finished"):
+        sweep(tmp_path, text, *TINY, "budget.minutes=0.01", reuse=tiny.path)
+    assert "is spent with 3 trials left" in caplog.text
+
+    outcome = sweep(tmp_path, text, *TINY, reuse=tiny.path)
+
+    assert [trial.status for trial in outcome.trials] == ["finished"] * 3
+
+
 def test_a_trial_that_can_never_fit_is_refused_before_any_training(tmp_path):
     with pytest.raises(api.StoryrayError, match=r"Lower trial\.cpus"):
         api.tune("smoke", "sample", tmp_path, [*TINY, "trial.cpus=4096"])
