@@ -72,10 +72,10 @@ def read_delimited(file: TextIO, name: str) -> Iterator[Story]:
         raise StoryrayError(f"{name}, line 1: no header found in {first[:80]!r}. {EXPECTED}")
     layout = Layout.of(header.columns, f"{name}, line {header.line}")
     named = max(place for place, column in enumerate(header.columns, start=1) if column.strip())
-    names = list(filter(None, map(plain_name, header.columns)))
+    names = list(map(plain_name, header.columns))
     for origin, row in read_rows(file, name, header):
         cells = [cell.strip().lstrip("\ufeff") for cell in row]
-        if not any(cells) or _repeats(names, cells, origin):
+        if not any(cells) or repeats_header(names, cells, origin):
             continue
         if not layout.width <= len(row) <= len(header.columns) or any(cells[named:]):
             cure = (
@@ -87,11 +87,11 @@ def read_delimited(file: TextIO, name: str) -> Iterator[Story]:
         yield layout.story(row, origin)
 
 
-def _repeats(names: list[str], cells: list[str], origin: str) -> bool:
-    """Files that were joined each bring their header."""
-    if plain_name(next(filter(None, cells))) not in ("", *names):  # as nearly every row shows
+def repeats_header(header: list[str], cells: list[str], origin: str) -> bool:
+    """Files that were joined each bring their header. `header` is in `plain_name`s."""
+    if plain_name(next(filter(None, cells), "")) not in ("", *header):  # as nearly every row shows
         return False
-    again = list(filter(None, map(plain_name, cells)))
+    names, again = (list(filter(None, row)) for row in (header, map(plain_name, cells)))
     if again != names and sorted(again) == sorted(names):
         raise StoryrayError(
             f"{origin}: the header comes again, with its columns in another order. Keep the parts "

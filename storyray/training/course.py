@@ -51,6 +51,9 @@ class Lesson(Protocol):
 
     def validate(self, done: int) -> dict[str, float]: ...
 
+    def consider(self, done: int, figures: Mapping[str, float]) -> None:
+        """In a phase that keeps its best model: the present one, by its validation `figures`."""
+
     def sample(self) -> str:
         """A line of the model's work, for whoever is watching."""
 
@@ -100,7 +103,10 @@ class Course:
                 if validating or done % rhythm.every == 0:
                     metrics, logged = lesson.figures(done - logged), done
                     if validating:
-                        metrics |= _validation(_sound(lesson.validate(done), math.isnan))
+                        checked = _sound(lesson.validate(done), math.isnan)
+                        metrics |= _validation(checked)
+                        if done % lesson.every == 0:
+                            lesson.consider(done, checked)
                     if rows is not None:
                         rows.append(done, metrics)
                         sample = lesson.sample() if validating else None
@@ -110,6 +116,10 @@ class Course:
                     rows.store()
                     run.checkpoints.save(_checkpoint(name, done, lesson, now - began))
                     saved = now
+        # A last step between two checks is considered only now, and so stays out of the checkpoint:
+        # a run that is given more steps then chooses among the same models as an unbroken one.
+        if steps % lesson.every:
+            lesson.consider(steps, checked if start < steps else lesson.validate(steps))
         figures = _sound(lesson.conclude(), lambda value: not math.isfinite(value))
         if leads:
             lesson.save()

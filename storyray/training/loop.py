@@ -87,6 +87,9 @@ class _WatchedPhase(Lesson):
     def validate(self, done: int) -> dict[str, float]:
         return self._watch.validate(done)
 
+    def consider(self, done: int, figures: Mapping[str, float]) -> None:
+        self._watch.consider(done, figures)
+
     def sample(self) -> str:
         held_out, limits = self._bench.splits.validation, self._bench.settings.data
         context = held_out.corpus.contexts(held_out.corpus.endings[:1], limits.max_context_tokens)

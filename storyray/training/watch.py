@@ -42,6 +42,9 @@ class Watch:
     def validate(self, done: int) -> dict[str, float]:
         return self._phase.measure(self._bench.splits.validation)
 
+    def consider(self, done: int, figures: Mapping[str, float]) -> None:
+        """It has no choice to make."""
+
     def conclude(self) -> dict[str, float]:
         """Leaves the phase holding the models to save, and gives their test figures."""
         return self._phase.measure(self._bench.splits.test)
@@ -79,18 +82,29 @@ class Keeper(Watch):
         return figures
 
     def validate(self, done: int) -> dict[str, float]:
-        figures = self._check(done)
-        # A last step between two checks waits for `conclude`, and so stays out of the checkpoint:
-        # a run that is given more steps then chooses among the same models as an unbroken one.
-        if done % self.every == 0:
-            self._consider(done, figures)
-        return figures
+        figures, first = self._measure(), within("first", self._held)
+        troubles = {
+            "collapsed": figures["distinct_2"] < _COLLAPSED * float(first["distinct_2"]),
+            "drifted": figures["perplexity"]
+            > self._settings.max_drift * float(first["perplexity"]),
+            "saturated": figures["discriminator_accuracy"] >= _SATURATED,
+        }
+        for name, present in troubles.items():
+            if present and name not in self._named:
+                self._named.add(name)
+                log.warning(TROUBLES[name].format(step=done))
+        return figures | {name: float(present) for name, present in troubles.items()}
+
+    def consider(self, done: int, figures: Mapping[str, float]) -> None:
+        sound = not (figures["collapsed"] or figures["drifted"])
+        best = float(self._held["closeness"])  # the name that checkpoints hold either measure by
+        measure = OWN_REWARD if OWN_REWARD in figures else "closeness"
+        if sound and figures[f"{measure}_high"] >= best:
+            self._keep(done, max(best, figures[measure]))
 
     def conclude(self) -> dict[str, float]:
         kept = steps = self._phase.steps
         if self._settings.keep == "best":
-            if steps % self.every:
-                self._consider(steps, self._check(steps))
             kept = int(self._held["step"])
             self._phase.restore(within("weights", self._held))
             if kept == 0:
@@ -105,27 +119,6 @@ class Keeper(Watch):
 
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
         self._held = dict(state)
-
-    def _check(self, done: int) -> dict[str, float]:
-        figures, first = self._measure(), within("first", self._held)
-        troubles = {
-            "collapsed": figures["distinct_2"] < _COLLAPSED * float(first["distinct_2"]),
-            "drifted": figures["perplexity"]
-            > self._settings.max_drift * float(first["perplexity"]),
-            "saturated": figures["discriminator_accuracy"] >= _SATURATED,
-        }
-        for name, present in troubles.items():
-            if present and name not in self._named:
-                self._named.add(name)
-                log.warning(TROUBLES[name].format(step=done))
-        return figures | {name: float(present) for name, present in troubles.items()}
-
-    def _consider(self, done: int, figures: Mapping[str, float]) -> None:
-        sound = not (figures["collapsed"] or figures["drifted"])
-        best = float(self._held["closeness"])  # the name that checkpoints hold either measure by
-        measure = OWN_REWARD if OWN_REWARD in figures else "closeness"
-        if sound and figures[f"{measure}_high"] >= best:
-            self._keep(done, max(best, figures[measure]))
 
     def _keep(self, step: int, score: float) -> None:
         self._hold({"step": step, "closeness": score})

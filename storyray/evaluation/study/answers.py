@@ -6,7 +6,8 @@ import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from storyray.data.delimited import find_header, read_rows
+from storyray.data.delimited import find_header, read_rows, repeats_header
+from storyray.data.layouts import plain_name
 from storyray.data.story import clean
 from storyray.errors import StoryrayError
 
@@ -52,8 +53,8 @@ def whole_number(name: str, least: int, most: int, text: str, origin: str) -> st
 
 
 def one_of(choices: Sequence[str], text: str, origin: str) -> str:
-    named = {_name(choice): choice.lower() for choice in choices}
-    if (choice := named.get(_name(text).removeprefix("ending"))) is None:
+    named = {plain_name(choice): choice.lower() for choice in choices}
+    if (choice := named.get(plain_name(text).removeprefix("ending"))) is None:
         listed = f"{', '.join(choices[:-1])} or {choices[-1]}"
         raise StoryrayError(f"{origin}: the choice is {text[:40]!r}, not {listed}.")
     return choice
@@ -67,7 +68,7 @@ def word(text: str, origin: str) -> str:
 
 def _answered(place: Path, asked: Sequence[str]) -> Iterator[tuple[str, str, str, str]]:
     def is_known(column: str) -> bool:
-        return _name(column) in ("item", *asked)
+        return plain_name(column) in ("item", *asked)
 
     for file in _files(place):
         try:
@@ -100,7 +101,7 @@ def _files(place: Path) -> list[Path]:
 def _answers_in(table: Sequence[Row], asked: Sequence[str]) -> Iterator[tuple[str, str, str, str]]:
     """`table` starts with its header."""
     (where, header), *rows = table
-    names = [_name(cell) for cell in header]
+    names = [plain_name(cell) for cell in header]
     answers = [place for place, name in enumerate(names) if name in asked]
     if names.count("item") != 1 or not answers or len(answers) > len(set(names) & set(asked)):
         raise StoryrayError(
@@ -112,7 +113,8 @@ def _answers_in(table: Sequence[Row], asked: Sequence[str]) -> Iterator[tuple[st
         if any(cells[len(header) :]):
             raise StoryrayError(f"{origin}: the row has more cells than the header has columns.")
         item = cells[names.index("item")].upper()
-        if _name(item) != "item":  # joined files repeat their header
+        # The header of a sheet of the other kind may come in between, too.
+        if not repeats_header(names, cells, origin) and plain_name(item) != "item":
             yield from ((origin, item, names[at], cells[at]) for at in answers if cells[at])
 
 
@@ -142,7 +144,3 @@ def _workbook(file: Path, is_known: Callable[[str], bool]) -> list[list[Row]]:
         if any(known):
             tables.append(rows[known.index(max(known)) :])
     return tables
-
-
-def _name(text: str) -> str:
-    return re.sub(r"[\W_]", "", text.casefold())

@@ -2,7 +2,7 @@
 
 import copy
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 
 import torch
@@ -67,29 +67,24 @@ class Telling(Lesson):
         self.state = {"student": self._engine.student, "best": self._best}
 
     def begin(self) -> dict[str, float]:
-        return self.validate(0)
+        self.consider(0, figures := self.validate(0))
+        return figures
 
     def step(self, index: int) -> None:
         for name, value in self._engine.round().items():
             self.meter.add(name, value)
 
     def validate(self, done: int) -> dict[str, float]:
-        figures = self._try(self._actor, "validation")
-        # A last step between two checks waits for `conclude`, and so stays out of the checkpoint:
-        # a run that is given more steps then chooses among the same actors as an unbroken one.
-        if done % self.every == 0:
-            self._best.consider(self._actor, done, figures["return"])
-        return figures
+        return self._try(self._actor, "validation")
+
+    def consider(self, done: int, figures: Mapping[str, float]) -> None:
+        self._best.consider(self._actor, done, figures["return"])
 
     def sample(self) -> str:
         story = self._stories()[0]
         return " ".join(story[:_SHOWN_EVENTS]) + " ..." * (len(story) > _SHOWN_EVENTS)
 
     def conclude(self) -> dict[str, float]:
-        if self.steps % self.every:
-            self._best.consider(
-                self._actor, self.steps, self._try(self._actor, "validation")["return"]
-            )
         if (kept := int(self._best.step)) == 0:
             log.warning("No actor earned more than the untrained one, so that is what is kept.")
         first = self._try(self._untrained, "test") if self._envs.scores else {}
