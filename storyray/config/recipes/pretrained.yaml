@@ -10,7 +10,7 @@ mle:
   learning_rate: 0.001
   weight_decay: 0
   without_context: 0.25
-  sampled_tokens: null
+  sampled_tokens: 4096
 discriminator:
   encoder: sentence-transformers/all-MiniLM-L6-v2
   steps: 70
