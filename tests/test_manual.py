@@ -24,7 +24,8 @@ from tests.local import SHORT_TALE, TINY
 from tests.scripts import write_scripts
 
 ROOT = Path(__file__).parents[1]
-FIRST = ["README.md", "docs/performance.md", "docs/evaluation.md"]  # whose runs others use
+# Later pages use the runs that these make.
+FIRST = ["README.md", "docs/pretrained.md", "docs/performance.md", "docs/evaluation.md"]
 PAGES = [*FIRST, *sorted({f"docs/{page.name}" for page in (ROOT / "docs").glob("*.md")} - {*FIRST})]
 ON_RAY = ("tune", "doctor", "bench scaling", "bench ddpg", "bench preparation", "s3://")
 """These are only parsed here. Tests that start Ray or a cluster run them."""
