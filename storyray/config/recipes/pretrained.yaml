@@ -1,4 +1,4 @@
-# A pretrained generator and a pretrained sentence encoder, in 45 minutes on two cores. It needs the
+# A pretrained generator and a pretrained sentence encoder, in 40 minutes on two cores. It needs the
 # `pretrained` extra, and downloads 360 MB.
 system: endings
 data: {held_out: 128}
