@@ -1,6 +1,7 @@
 """Phase 1: SkipGram learns what each event's neighbours are."""
 
 import math
+from collections.abc import Mapping
 
 import numpy as np
 import torch
@@ -51,6 +52,9 @@ class Embedding(Lesson):
 
     def validate(self, done: int) -> dict[str, float]:
         return self._measure("validation")
+
+    def consider(self, done: int, figures: Mapping[str, float]) -> None:
+        """It keeps its last model."""
 
     def sample(self) -> str:
         events = self._anthology.events
