@@ -6,7 +6,7 @@ tokens as one row of M, with no padding, and a layout tells its attention who se
 Shapes: G key-value heads, R query heads for each of them, D the width of a head, L a text's tokens.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -57,19 +57,34 @@ class Texts:
 
 @dataclass(frozen=True)
 class Forks:
-    """One more token for each of N rows. A row holds the cache of its own ending alone, and reads
-    its context's where that lies. One softmax spans the two."""
+    """One more token for each of N rows. Each token is cached once, however many rows descend from
+    it: a row reads its context's cache where that lies, and gathers its ending's a layer at a time.
+    One softmax spans the two."""
 
     shared: list[Cached]  # of the contexts
     lengths: Tensor  # [contexts]
     seating: Seating
-    past: list[Cached]  # of the rows that were stepped last; empty before an ending's first token
-    parents: Tensor  # [N], each row's place in `past`
-    kept: list[Cached] = field(default_factory=list)
+    paths: Tensor  # [N, t], where each token of a row's ending is among the rows of all `steps`
+    steps: tuple[list[Cached], ...] = ()
+    """For each step, each layer's cache of the one token that it read for each of its rows."""
+
+    def extended(self) -> "Forks":
+        """With room for the next step, which `attend` fills."""
+        start = sum(len(step[0].keys) for step in self.steps)
+        places = torch.arange(start, start + len(self.paths), device=self.paths.device)
+        paths = torch.cat([self.paths, places[:, None]], dim=1)
+        return replace(self, paths=paths, steps=(*self.steps, []))
+
+    def select(self, rows: Tensor) -> "Forks":
+        """As `DecoderState.select`. No cache moves."""
+        return replace(self, seating=self.seating.select(rows), paths=self.paths[rows.flatten()])
 
     def attend(self, *parts: Tensor, scale: float, window: int | None) -> Tensor:
         queries, keys, values = parts
-        shared, own = self.shared[len(self.kept)], self._extend(keys, values)
+        layer = len(self.steps[-1])
+        # Copied, since a view would keep alive the queries that some models make with them.
+        self.steps[-1].append(Cached(keys[:, :, None].clone(), values[:, :, None].clone()))
+        shared, own = self.shared[layer], self._endings(layer)
         queries = torch.unflatten(queries * scale, 1, (keys.shape[1], -1))  # [N, G, R, D]
         sizes = [shared.keys.shape[2], own.keys.shape[2]]
         scores = torch.cat([self._times(queries, shared.keys.mT), queries @ own.keys.mT], dim=3)
@@ -77,16 +92,12 @@ class Forks:
         far, near = scores.float().softmax(3).to(values.dtype).split(sizes, dim=3)
         return torch.flatten(self._times(far, shared.values) + near @ own.values, 1, 2)
 
-    def _extend(self, keys: Tensor, values: Tensor) -> Cached:
-        own = Cached(keys[:, :, None], values[:, :, None])
-        if self.past:
-            past = self.past[len(self.kept)]
-            own = Cached(
-                torch.cat([past.keys.index_select(0, self.parents), own.keys], dim=2),
-                torch.cat([past.values.index_select(0, self.parents), own.values], dim=2),
-            )
-        self.kept.append(own)
-        return own
+    def _endings(self, layer: int) -> Cached:
+        cached = [step[layer] for step in self.steps]
+        heads = torch.arange(cached[0].keys.shape[1], device=self.paths.device)
+        places = self.paths[:, None] * len(heads) + heads[:, None]  # [N, G, t]
+        keys, values = torch.cat([c.keys for c in cached]), torch.cat([c.values for c in cached])
+        return Cached(*(F.embedding(places, each.flatten(0, 2)) for each in (keys, values)))
 
     def _times(self, rows: Tensor, matrices: Tensor) -> Tensor:
         """Each of `rows` [N, G, R, a] times its context's `matrices` [contexts, G, a, b]."""

@@ -98,7 +98,7 @@ class Transformer(nn.Module):
         row = torch.arange(len(distinct), device=contexts.device)
         last = self._read_texts(prose, row, 0 * row, prose.places[:, -1:], shared)[:, 0]
         seating = Seating.of(len(distinct), context)
-        return Forked(self, Forks(shared, prose.lengths, seating, [], context), last)
+        return Forked(self, Forks(shared, prose.lengths, seating, contexts[:, :0]), last)
 
     def read(self, contexts: Tensor, endings: Tensor, keys: Tensor | None = None) -> Readout:
         prose = self._prose(join(contexts, previous_tokens(endings)))
@@ -223,21 +223,16 @@ class Forked:
     """Each context's last hidden state, until START has been stepped."""
 
     def step(self, tokens: Tensor) -> tuple["Forked", Readout]:
-        network, forks = self.network, replace(self.forks, kept=[])
+        network, forks = self.network, self.forks
         if self.ready is not None:
             return Forked(network, forks), network.readout(self.ready[forks.seating.context])
-        written = forks.past[0].keys.shape[2] if forks.past else 0
-        positions = forks.lengths[forks.seating.context] + written
+        positions = forks.lengths[forks.seating.context] + len(forks.steps)
+        forks = forks.extended()
         hidden = network.run((tokens - FIRST_WORD).clamp(min=0), positions, forks)
-        row = torch.arange(len(tokens), device=tokens.device)
-        return Forked(network, replace(forks, past=forks.kept, parents=row)), network.readout(
-            hidden
-        )
+        return Forked(network, forks), network.readout(hidden)
 
     def select(self, rows: Tensor) -> "Forked":
-        """No cache moves yet. The next step gathers each layer's as it comes to it."""
-        seating, parents = self.forks.seating.select(rows), self.forks.parents[rows.flatten()]
-        return replace(self, forks=replace(self.forks, seating=seating, parents=parents))
+        return replace(self, forks=self.forks.select(rows))
 
 
 @dataclass(frozen=True)

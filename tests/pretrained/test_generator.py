@@ -97,6 +97,20 @@ def test_a_context_is_read_once_and_held_once_however_many_branches_it_has(kind)
     assert memory.peak < branches * 201 * policy.generator.cached_numbers * 4 / 2
 
 
+@pytest.mark.parametrize("kind", ["llama", "gpt2"])
+@torch.no_grad()
+def test_an_endings_prefix_is_held_once_however_many_branches_fork_from_it(kind):
+    generator = toy.make_policy(kind=kind, num_hidden_layers=24).generator
+    state, branches, prefix = generator.encode(toy.make_contexts()[:1]), 50, 40
+    for token in [START, *[toy.A] * prefix]:
+        state, _ = state.step(torch.tensor([token]))
+
+    with PeakMemory() as memory:
+        state.select(torch.zeros(branches, dtype=torch.long)).step(torch.full((branches,), toy.C))
+
+    assert memory.peak < branches * prefix * generator.cached_numbers * 4 / 4
+
+
 def test_rollouts_stay_within_the_caches_budget_and_come_out_the_same():
     policy, contexts = toy.make_policy(kind="gpt2"), toy.make_contexts()
     grown = []
