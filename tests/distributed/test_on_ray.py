@@ -26,6 +26,8 @@ from tests.local import ON_CPU, TINY, column, train_locally, weights
 
 pytestmark = pytest.mark.ray
 
+SLOW_KINDS = [pytest.param(kind, marks=pytest.mark.slow) for kind in toy.KINDS[1:]]
+
 
 @pytest.fixture(scope="module", autouse=True)
 def cluster():
@@ -42,14 +44,29 @@ def kill_child(title):
     os.kill(victim.pid, signal.SIGKILL)
 
 
-def test_a_restarted_actor_answers_with_the_weights_that_were_ordered(tiny):
+@pytest.fixture
+def received(monkeypatch):
+    """The size of each object that reaches the driver."""
+    sizes, worker = [], ray._private.worker.global_worker
+    deserialize = worker.deserialize_objects
+
+    def counting(objects, *arguments, **options):
+        sizes.extend(len(each.data or b"") for each in objects)
+        return deserialize(objects, *arguments, **options)
+
+    monkeypatch.setattr(worker, "deserialize_objects", counting)
+    return sizes
+
+
+@pytest.mark.parametrize("kind", ["lstm", *SLOW_KINDS])
+def test_a_restarted_actor_answers_with_the_weights_that_were_ordered(tiny, kind):
     share = Share(count=1, cpus=0.1, gpus=0, threads=1)
     judging = Judging(toy.make_discriminator(), tiny.settings.rewards, tiny.tokenizer)
-    blank = toy.make_policy(), judging
+    blank = toy.make_policy(kind=kind), judging
     actors = Actors.start(*blank, Plan(share, share, share, 1), "float32", wait=120)
 
     def rewards(crew):
-        newer = (toy.make_policy(seed=5), toy.make_discriminator(seed=5))
+        newer = (toy.make_policy(kind=kind, seed=5), toy.make_discriminator(seed=5))
         generator, discriminator = (crew.publish(flatten_weights(each), 7) for each in newer)
         order = Order(
             toy.make_contexts(), example_keys(3, "restart"), 4, 1.0, generator, 6, discriminator
@@ -71,16 +88,8 @@ def test_a_restarted_actor_answers_with_the_weights_that_were_ordered(tiny):
 
 
 def test_reward_rises_with_overlap_and_several_actors_and_little_reaches_the_driver(
-    tmp_path, monkeypatch
+    tmp_path, received
 ):
-    received, worker = [], ray._private.worker.global_worker
-    deserialize = worker.deserialize_objects
-
-    def counting(objects, *arguments, **options):
-        received.extend(len(each.data or b"") for each in objects)
-        return deserialize(objects, *arguments, **options)
-
-    monkeypatch.setattr(worker, "deserialize_objects", counting)
     overrides = [
         *TINY,
         "mle.steps=30",
@@ -97,6 +106,18 @@ def test_reward_rises_with_overlap_and_several_actors_and_little_reaches_the_dri
     assert sum(rewards[-5:]) / 5 > sum(rewards[:5]) / 5 + 0.15
     assert column(run, "adversarial", "lag") == [0] + [1] * 39
     # One step's endings alone are 6 kB, its branches 144 kB and its weights 50 kB.
+    assert 0 < max(received) < 4000
+
+
+@pytest.mark.parametrize("kind", SLOW_KINDS)
+def test_as_little_reaches_the_driver_from_a_pretrained_generator(
+    borrowed, kind, tmp_path, received
+):
+    source, overrides = borrowed(kind)
+    large = "adversarial={steps: 2, batch_size: 64, credit: token}"
+
+    api.train("smoke", "sample", tmp_path, [*overrides, large], reuse=source.path)
+
     assert 0 < max(received) < 4000
 
 
