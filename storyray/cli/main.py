@@ -1,6 +1,5 @@
 """The `storyray` command."""
 
-import io
 import logging
 import signal
 import sys
@@ -12,6 +11,7 @@ import typer
 import storyray
 from storyray.cli import bench, cluster, evaluation
 from storyray.cli.options import Address, AsJson, Data, Overrides, Reuse, RunFolder, TrainingData
+from storyray.cli.output import open_standard_output
 from storyray.cli.progress import Notices, resumable, say
 from storyray.cli.tables import print_json, print_results
 from storyray.errors import StoryrayError
@@ -30,14 +30,13 @@ app.add_typer(bench.app, name="bench")
 
 
 def main() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8")  # whatever the locale, since stories are any text
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # as `ray job stop` sends
     log = logging.getLogger("storyray")
     log.addHandler(Notices())
     log.setLevel(logging.INFO)
     log.propagate = False
     try:
+        sys.stdout = open_standard_output()
         app(prog_name="storyray")
     except StoryrayError as error:
         say(f"Error: {error}", "red")

@@ -13,6 +13,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from storyray.evaluation.formatting import format_number
 from storyray.training.progress import Progress
 
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -39,8 +40,12 @@ _SHOWN = {
 
 
 def say(message: str, style: str | None = None) -> None:
-    """A message may quote a file's name or a user's code, with codes that drive a terminal."""
-    console.print(re.sub("[\x00-\x09\x0b-\x1f\x7f-\x9f]", " ", message), style=style)
+    console.print(Text(_without_controls(message)), style=style)
+
+
+def _without_controls(text: str) -> str:
+    """Text from a file, a model or a user's code may hold codes that drive a terminal."""
+    return re.sub("[\x00-\x09\x0b-\x1f\x7f-\x9f]", " ", text)
 
 
 class Notices(logging.Handler):
@@ -69,8 +74,11 @@ class _Board:
 
     @property
     def figures(self) -> str:
-        shown = ((label, self._figures.get(name)) for name, label in _SHOWN.items())
-        return ", ".join(f"{label} {value:.3f}" for label, value in shown if value is not None)
+        return ", ".join(
+            f"{label} {format_number(self._figures[name], '.3f')}"
+            for name, label in _SHOWN.items()
+            if name in self._figures
+        )
 
 
 @contextmanager
@@ -84,17 +92,22 @@ def show_progress() -> Iterator[Callable[[Progress], None]]:
             printed = time.monotonic()
             console.print(f"{board.position}: {board.figures}")
         if progress.sample:
-            console.print(Text(f"  {progress.sample}"))
+            say(f"  {progress.sample}")
 
     def redraw(progress: Progress) -> None:
         board.update(progress)
         if progress.step == progress.steps:
             console.print(f"{progress.phase} done: {board.figures}")
+            if progress.sample:
+                say(f"  {progress.sample}", "italic")
             live.update("", refresh=True)
             return
         heading = Table.grid(padding=(0, 2))
         heading.add_row(ProgressBar(progress.steps, progress.step, width=30), board.position)
-        live.update(Group(heading, Text(board.figures), Text(board.sample, "italic")), refresh=True)
+        # A live display crops whatever it is not told to wrap.
+        details = Text(f"{board.figures}\n", no_wrap=False, overflow="fold")
+        details.append(_without_controls(board.sample), "italic")
+        live.update(Group(heading, details), refresh=True)
 
     if not console.is_terminal:
         yield print_line

@@ -7,6 +7,7 @@ from storyray.config.section import without_folders
 from storyray.data.story import printable
 from storyray.evaluation.comparison import Comparison
 from storyray.evaluation.estimates import Estimate
+from storyray.evaluation.formatting import format_number
 
 Rows = list[list[str]]
 
@@ -18,7 +19,7 @@ class Measure:
     scale: int = 1
 
     def number(self, value: float, signed: bool = False) -> str:
-        return f"{value * self.scale:{'+' if signed else ''}z.{self.digits}f}"
+        return format_number(value * self.scale, f"{'+' if signed else ''}z.{self.digits}f")
 
     def cell(self, estimate: Estimate | None, signed: bool = False) -> str:
         if estimate is None:
@@ -64,15 +65,15 @@ COLUMNS = {
 _DIFFERENCES = {"adversarial": "adversarial - MLE", "over_control": "adversarial - control"}
 
 _RESULTS = {
-    "steps": ("steps", "{:.0f}"),
-    "kept_step": ("step kept", "{:.0f}"),
-    "seconds": ("seconds", "{:.0f}"),
-    "perplexity": ("test perplexity", "{:.2f}"),
-    "discriminator_accuracy": ("discriminator's test accuracy", "{:.1%}"),
-    "next_event": ("test next event", "{:.3f}"),
-    "return": ("return", "{:.1f}"),
-    "events": ("events in a story", "{:.1f}"),
-    "resemblance": ("test resemblance", "{:.3f}"),
+    "steps": ("steps", ".0f"),
+    "kept_step": ("step kept", ".0f"),
+    "seconds": ("seconds", ".0f"),
+    "perplexity": ("test perplexity", ".2f"),
+    "discriminator_accuracy": ("discriminator's test accuracy", ".1%"),
+    "next_event": ("test next event", ".3f"),
+    "return": ("return", ".1f"),
+    "events": ("events in a story", ".1f"),
+    "resemblance": ("test resemblance", ".3f"),
 }
 
 PUBLISHED = [
@@ -92,11 +93,14 @@ def phases(results: Mapping[str, Mapping[str, float]]) -> Rows:
     found = dict.fromkeys(key for figures in results.values() for key in figures)
     shown = {key: how for key, how in _RESULTS.items() if key in found}
     for name in _own_rewards(found):
-        shown[f"reward/{name}_before"] = (f"test {name}, before", "{:.3f}")
-        shown[f"reward/{name}"] = ("after", "{:.3f}")
+        shown[f"reward/{name}_before"] = (f"test {name}, before", ".3f")
+        shown[f"reward/{name}"] = ("after", ".3f")
     rows = [["phase", *(title for title, _ in shown.values())]]
     for phase, figures in results.items():
-        cells = (form.format(figures[k]) if k in figures else "" for k, (_, form) in shown.items())
+        cells = (
+            format_number(figures[k], spec) if k in figures else ""
+            for k, (_, spec) in shown.items()
+        )
         rows.append([phase, *cells])
     return rows
 
@@ -179,9 +183,10 @@ def notes(comparison: Comparison) -> list[str]:
 def _steering(name: str, done: Mapping[str, float]) -> str:
     """As training measured it, since evaluation never runs a reward that a run's settings name."""
     before, after, high = (done[f"reward/{name}{end}"] for end in ("_before", "", "_high"))
+    was, now, margin = (format_number(each, ".3f") for each in (before, after, high - after))
     return (
         f" On sampled endings to the test stories, its reward '{printable(name)}' went from "
-        f"{before:.3f} to {after:.3f} (± {high - after:.3f})."
+        f"{was} to {now} (± {margin})."
     )
 
 

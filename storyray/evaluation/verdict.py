@@ -29,7 +29,7 @@ def decide(comparison: Comparison) -> Verdict:
     evidence = (
         f"{MEASURES[key].label} moved by {MEASURES[key].change(gain)}"
         + (f" over {seeds} seeds" if seeds > 1 else "")
-        + f" and perplexity by {perplexity.value:+z.1f}"
+        + f" and perplexity by {MEASURES['perplexity'].number(perplexity.value, signed=True)}"
     )
     if role == "control":
         return Verdict("unclear", f"This is a control, whose rewards were shuffled: {evidence}.")

@@ -16,7 +16,7 @@ from storyray.training.likelihood import Likelihood
 from storyray.training.making import new_discriminator, new_policy
 from storyray.training.meter import Meter
 from storyray.training.phase import Phase, Workbench
-from storyray.training.progress import Progress
+from storyray.training.progress import Progress, format_sample
 from storyray.training.team import Team
 from storyray.training.watch import Keeper, Watch
 
@@ -95,7 +95,8 @@ class _WatchedPhase(Lesson):
         context = held_out.corpus.contexts(held_out.corpus.endings[:1], limits.max_context_tokens)
         device = self._bench.team.device
         best = beam_search(self._phase.policy, context.to(device), 1, limits.ending_length)
-        return f"{held_out.stories[0][-2]} -> {self._tokenizer.decode(best.tokens[0, 0].tolist())}"
+        ending = self._tokenizer.decode(best.tokens[0, 0].tolist())
+        return format_sample(held_out.stories[0][-2], ending)
 
     def conclude(self) -> dict[str, float]:
         return self._watch.conclude()

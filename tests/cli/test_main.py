@@ -2,10 +2,11 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
-from tests.command import storyray
+from tests.command import STORYRAY, storyray
 
 IMPORTED = """
 import atexit, runpy, sys
@@ -82,3 +83,29 @@ def test_bad_input_gets_one_line_and_no_traceback(tmp_path, arguments, message):
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "", 1)
     assert message in done.stderr
     assert [path.name for path in tmp_path.iterdir()] == ["bad.csv"]
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="there is no full device")
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("--version > /dev/full", "Cannot write to standard output: No space left on device."),
+        ("--help > /dev/full", "Cannot write to standard output: No space left on device."),
+        ("--version >&-", "Standard output is closed. Redirect it to a file or to /dev/null."),
+    ],
+)
+def test_a_full_or_closed_standard_output_gets_one_line(command, message):
+    shell = ["sh", "-c", f'"$@" {command}', "sh", *STORYRAY]
+    done = subprocess.run(shell, capture_output=True, text=True, check=False)
+
+    assert (done.returncode, done.stderr) == (1, f"Error: {message}\n")
+
+
+def test_a_pipe_that_nobody_reads_ends_the_command_in_silence():
+    reader, writer = os.pipe()
+    os.close(reader)
+    with os.fdopen(writer) as pipe:
+        command = [*STORYRAY, "--version"]
+        done = subprocess.run(command, stdout=pipe, stderr=subprocess.PIPE, check=False)
+
+    assert (done.returncode, done.stderr) == (1, b"")

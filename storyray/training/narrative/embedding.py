@@ -16,6 +16,7 @@ from storyray.runs.narrative import NarrativeRun
 from storyray.training.course import Lesson
 from storyray.training.learner import Learner, pretraining_rate
 from storyray.training.meter import Meter
+from storyray.training.progress import format_sample
 from storyray.training.team import Team
 
 _WEIGHT_DECAY = 0.1
@@ -62,7 +63,7 @@ class Embedding(Lesson):
         repertoire = self._repertoire()
         scores = repertoire.affinity(torch.tensor([first]))[0] + repertoire.counts.log()
         scores[first] = -math.inf
-        return f"{events[first]} -> {events[int(scores.argmax())]}"
+        return format_sample(events[first], events[int(scores.argmax())])
 
     def conclude(self) -> dict[str, float]:
         return self._measure("test")

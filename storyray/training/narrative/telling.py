@@ -19,6 +19,7 @@ from storyray.training.ddpg.engine import Engine, MakeEnvs
 from storyray.training.ddpg.play import play
 from storyray.training.meter import Meter
 from storyray.training.narrative.environment import OwnRewards, StoryVectorEnv
+from storyray.training.progress import format_sample
 from storyray.training.team import Team
 
 log = logging.getLogger(__name__)
@@ -82,7 +83,8 @@ class Telling(Lesson):
 
     def sample(self) -> str:
         story = self._stories()[0]
-        return " ".join(story[:_SHOWN_EVENTS]) + " ..." * (len(story) > _SHOWN_EVENTS)
+        cut = max(1, len(story) - _SHOWN_EVENTS)  # the first event is drawn, and is not the agent's
+        return format_sample(" ".join(story[:cut]), " ".join(story[cut:]))
 
     def conclude(self) -> dict[str, float]:
         if (kept := int(self._best.step)) == 0:
