@@ -12,6 +12,7 @@ from storyray.storage import locate
 from storyray.training.progress import Progress
 
 if TYPE_CHECKING:
+    from storyray.runs.folder import Run
     from storyray.tuning.ledger import Ledger
     from storyray.tuning.outcome import Outcome
 
@@ -35,6 +36,7 @@ def tune(
     # Imported only now, so that a misspelt setting is refused before torch and Ray have loaded.
     from storyray.rewards.panel import Panel
     from storyray.runs.files import write_atomically
+    from storyray.runs.systems import RUNS
     from storyray.tuning.ledger import Ledger
     from storyray.tuning.outcome import Outcome
     from storyray.tuning.report import render_sweep
@@ -47,9 +49,12 @@ def tune(
         )
     Panel(loaded.base.own_rewards).rehearse()
     ledger = Ledger(locate(out))
-    with fit_for(ledger.folder, address), ledger.claim(loaded, data):
+    # A finished sweep needs nothing more from the run that it reused, which may be gone.
+    reusing = reuse is not None and trials_left(loaded, ledger)
+    source = RUNS[loaded.base.system].open(str(reuse)) if reusing else None
+    with fit_for(ledger.folder, address), ledger.claim(loaded, data, source):
         if trials_left(loaded, ledger):
-            _run(loaded, ledger, reuse, address, on_progress)
+            _run(loaded, ledger, source, address, on_progress)
         outcome = Outcome(loaded, ledger.trials(), ledger.folder)
         write_atomically(ledger.folder / "report.html", render_sweep(outcome))
         if outcome.best is None:
@@ -73,16 +78,14 @@ def tune(
 def _run(
     sweep: Sweep,
     ledger: "Ledger",
-    reuse: str | Path | None,
+    source: "Run[Any, Any] | None",
     address: str | None,
     on_progress: Callable[[Progress], None],
 ) -> None:
     from storyray.distributed.session import connect
-    from storyray.runs.systems import RUNS
     from storyray.tuning.sharing import pretrain, shared_phases
     from storyray.tuning.tuner import fit_trials, run_trials
 
-    source = None if reuse is None else RUNS[sweep.base.system].open(reuse)
     trainer = trainer_for(sweep.base.system)
 
     def train(run: Any, material: Any, resumed: bool, until: str) -> None:

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from storyray.data.preparation import SPLITS, Stories
+from storyray.data.preparation import Stories
+from storyray.data.splitting import SPLITS
 from storyray.errors import StoryrayError
 
 

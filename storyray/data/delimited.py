@@ -7,7 +7,7 @@ from itertools import islice
 from typing import TextIO
 
 from storyray.data.layouts import EXPECTED, Layout, plain_name, role_of
-from storyray.data.sentences import is_terminated
+from storyray.data.sentences import SentenceSplitter, is_terminated
 from storyray.data.story import Story, bounded_lines, require_decoded
 from storyray.errors import StoryrayError
 
@@ -63,7 +63,7 @@ def find_header(
     )
 
 
-def read_delimited(file: TextIO, name: str) -> Iterator[Story]:
+def read_delimited(file: TextIO, name: str, split_text: SentenceSplitter) -> Iterator[Story]:
     header = find_header(file, name)
     if header is None:
         first = next((line.strip() for line in file if line.strip()), None)
@@ -84,7 +84,7 @@ def read_delimited(file: TextIO, name: str) -> Iterator[Story]:
                 else f"Quote a sentence that has {header.separator!r}, and end no row with one"
             )
             raise StoryrayError(f"{origin}: {len(row)} cells under {named} columns. {cure}.")
-        yield layout.story(row, origin)
+        yield layout.story(row, origin, split_text)
 
 
 def repeats_header(header: list[str], cells: list[str], origin: str) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from storyray.data.sentences import is_terminated, split_text
+from storyray.data.sentences import SentenceSplitter, is_terminated
 from storyray.data.story import Story, clean
 from storyray.errors import StoryrayError
 
@@ -104,7 +104,7 @@ class Layout:
         single = (place or 0 for place in (self.whole, self.ending, self.answer))
         return 1 + max(*self.sentences, *self.candidates, *single)
 
-    def story(self, row: Sequence[Any], origin: str) -> Story:
+    def story(self, row: Sequence[Any], origin: str, split_text: SentenceSplitter) -> Story:
         if self.whole is None:
             names = [self.columns[place] for place in self.sentences]
             sentences = _sentences([row[place] for place in self.sentences], names, origin)
@@ -118,17 +118,16 @@ class Layout:
                 )
             sentences = split_text(text)
         if self.ending is not None:
-            self._add_ending(sentences, _text(row[self.ending], "the ending", origin), origin)
+            if not (ending := _text(row[self.ending], "the ending", origin)):
+                raise StoryrayError(f"{origin}: the ending is empty.")
+            self._add_ending(sentences, ending, split_text(ending))
         self._require_no_other_ending(row, origin)
         candidates = self._candidates(row, origin)
         answer = self._answer(row, origin) if candidates else None
         return Story(tuple(sentences), origin, candidates, answer, self._topic(row, origin))
 
-    def _add_ending(self, sentences: list[str], ending: str, origin: str) -> None:
-        if not ending:
-            raise StoryrayError(f"{origin}: the ending is empty.")
+    def _add_ending(self, sentences: list[str], ending: str, told: list[str]) -> None:
         # Any other column but a context may hold the whole story already.
-        told = split_text(ending)
         is_context = self.whole is not None and plain_name(self.columns[self.whole]) == "context"
         if sentences[-len(told) :] == told and not is_context:
             del sentences[-len(told) :]

@@ -5,7 +5,7 @@ from itertools import groupby, islice
 from statistics import fmean
 from typing import TextIO
 
-from storyray.data.sentences import is_terminated, split_text
+from storyray.data.sentences import SentenceSplitter, is_terminated
 from storyray.data.story import Story, bounded_lines, clean, require_short
 from storyray.errors import StoryrayError
 
@@ -13,7 +13,7 @@ _LINES_THAT_DECIDE = 200
 _GROUP = 8  # lines
 
 
-def read_plain(file: TextIO, name: str) -> Iterator[Story]:
+def read_plain(file: TextIO, name: str, split_text: SentenceSplitter) -> Iterator[Story]:
     first = _blocks(islice(_lines(file, name), _LINES_THAT_DECIDE))
     sample = [[text for _, text in block] for block in first]
     file.seek(0)

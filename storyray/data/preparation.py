@@ -17,15 +17,15 @@ from storyray.config.endings import DataSettings
 from storyray.config.narrative import CorpusSettings
 from storyray.data.corpus import Corpus
 from storyray.data.reading import read_whole_stories
+from storyray.data.rules import CURRENT_RULES, RULES
 from storyray.data.seen import SeenSentences
 from storyray.data.space import WordSpace
+from storyray.data.splitting import SPLITS, TRAINING
 from storyray.data.story import Story
 from storyray.data.tokenizer import Tokenizer, words_predicted
 from storyray.errors import StoryrayError
 from storyray.storage import Place, public_name, writing
 
-SPLITS = ("validation", "test", "training")
-_VALIDATION, _TEST, _TRAINING = range(len(SPLITS))
 _BATCH = 2000
 _LONGEST_AUTOMATIC_ENDING = 128
 
@@ -72,11 +72,12 @@ class Stories:
 
     @property
     def summary(self) -> str:
-        validation, test, training = np.bincount(self.split)
+        validation, test, training, *spare = np.bincount(self.split)
         capped = " (the first of the data: data.max_stories)" if self.capped else ""
+        spared = f" {sum(spare)} more share a held-out context, and are set aside." if spare else ""
         return (
             f"{len(self)} stories{capped}: {training} to train on, {validation} for validation "
-            f"and {test} for test."
+            f"and {test} for test.{spared}"
         )
 
     def training_sentences(self) -> Iterator[list[str]]:
@@ -87,10 +88,13 @@ class Stories:
         space = WordSpace.learn(chain.from_iterable(self._training()))
         return space, SeenSentences.of(chain.from_iterable(self.training_sentences()))
 
+    def part(self, split: str) -> list[list[str]]:
+        """The stories of one of SPLITS."""
+        return list(self.table[np.flatnonzero(self.split == SPLITS.index(split))]["sentences"])
+
     def encode(self, tokenizer: Tokenizer) -> Splits:
         validation, test = (
-            HeldOut.encode(self.table[np.flatnonzero(self.split == part)]["sentences"], tokenizer)
-            for part in (_VALIDATION, _TEST)
+            HeldOut.encode(self.part(split), tokenizer) for split in ("validation", "test")
         )
         return Splits(Corpus.encode(self._training(), tokenizer), validation, test)
 
@@ -98,22 +102,23 @@ class Stories:
         for start in range(0, len(self), _BATCH):
             batch = self.table[start : start + _BATCH]["sentences"]
             yield [
-                batch[row]
-                for row in np.flatnonzero(self.split[start : start + _BATCH] == _TRAINING)
+                batch[row] for row in np.flatnonzero(self.split[start : start + _BATCH] == TRAINING)
             ]
 
 
 @contextmanager
-def load_stories(data: str | Place, settings: DataSettings | CorpusSettings) -> Iterator[Stories]:
+def load_stories(
+    data: str | Place, settings: DataSettings | CorpusSettings, rules: int = CURRENT_RULES
+) -> Iterator[Stories]:
     """Reads DATA once into a scratch table. No cache outlives it, so none can be stale."""
     import datasets
     import pyarrow as pa
 
     schema = pa.schema([("sentences", pa.list_(pa.string())), ("topic", pa.string())])
-    digest, identities = hashlib.sha256(), bytearray()
+    digest = hashlib.sha256()
     with tempfile.TemporaryDirectory(prefix="storyray-", ignore_cleanup_errors=True) as scratch:
         path = str(Path(scratch, "stories.arrow"))
-        offered = _training_stories(data, settings.max_stories and settings.max_stories + 1)
+        offered = _training_stories(data, settings.max_stories and settings.max_stories + 1, rules)
         stories = islice(offered, settings.max_stories)
         with writing(Path(path)), pa.ipc.new_stream(path, schema) as writer:
             while batch := list(islice(stories, _BATCH)):
@@ -122,30 +127,18 @@ def load_stories(data: str | Place, settings: DataSettings | CorpusSettings) -> 
                 for story in batch:
                     text = "\n".join(story.sentences)
                     digest.update(f"{text}\n\n".encode())
-                    identities += hashlib.blake2b(text.casefold().encode(), digest_size=8).digest()
         capped = bool(list(offered))  # which also lets the readers count what they left out
-        split = _assign_splits(np.frombuffer(identities, "<u8"), settings.held_out, data)
-        yield Stories(datasets.Dataset.from_file(path), digest.hexdigest(), split, capped)
+        table = datasets.Dataset.from_file(path)
+        told = chain.from_iterable(batch["sentences"] for batch in table.iter(_BATCH))
+        split = RULES[rules].split_stories(told, settings.held_out, public_name(data))
+        yield Stories(table, digest.hexdigest(), split, capped)
 
 
-def _training_stories(data: str | Place, limit: int | None) -> Iterator[Story]:
-    for story in read_whole_stories(data, limit):
+def _training_stories(data: str | Place, limit: int | None, rules: int) -> Iterator[Story]:
+    for story in read_whole_stories(data, limit, rules):
         if story.candidates:
             raise StoryrayError(
                 f"{story.origin}: this is a Story Cloze item. Those are for evaluation, and a "
                 "model trained on them could not be evaluated. Train on whole stories."
             )
         yield story
-
-
-def _assign_splits(
-    identities: NDArray[np.uint64], held_out: int, data: str | Place
-) -> NDArray[np.int64]:
-    """Holds out the stories with the lowest hashes, so that copies of a story stay together."""
-    distinct, rank = np.unique(identities, return_inverse=True)
-    if len(distinct) < 3:
-        raise StoryrayError(
-            f"{public_name(data)}: only {len(distinct)} different stories. "
-            "Training needs at least 3, since two are held out."
-        )
-    return (rank // max(1, min(held_out, len(distinct) // 20))).clip(max=_TRAINING)

@@ -7,6 +7,7 @@ import unicodedata
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any, TextIO, TypeVar
 
@@ -15,8 +16,10 @@ import fsspec
 from storyray.data.delimited import find_header, read_delimited
 from storyray.data.plain import read_plain
 from storyray.data.records import read_hub, read_json, read_parquet
+from storyray.data.rules import CURRENT_RULES, RULES, DataRules
 from storyray.data.sample import sample_stories
 from storyray.data.scheherazade import read_story_file
+from storyray.data.sentences import SentenceSplitter
 from storyray.data.story import Story, printable
 from storyray.errors import StoryrayError
 from storyray.storage import Place, open_filesystem, public_name
@@ -34,24 +37,26 @@ _PAPERWORK = re.compile(r"(readme|licen[cs]e)([._-].*)?", re.IGNORECASE)
 _HUB_NAME = re.compile(r"([\w-]+)/[\w.-]+(:\w+)?")
 
 
-def read_stories(data: str | Place) -> Generator[Story, None, None]:
+def read_stories(data: str | Place, *, rules: int = CURRENT_RULES) -> Generator[Story, None, None]:
     """Streams the stories of a file, a folder, a URI, a Hub data set or the bundled `sample`."""
     empty = True
-    for story in _read(str(data)):
+    for story in _read(str(data), RULES[rules]):
         empty = False
         yield story
     if empty:
         raise StoryrayError(f"{public_name(data)}: it holds no stories.")
 
 
-def read_whole_stories(data: str | Place, limit: int | None = None) -> Iterator[Story]:
+def read_whole_stories(
+    data: str | Place, limit: int | None = None, rules: int = CURRENT_RULES
+) -> Iterator[Story]:
     """As `read_stories`, where each must have an ending, of its own or to choose.
 
     Large corpora hold a few stories with no full stops, which read as one sentence. Those are left
     out and counted. More than a few mean that the file is being misread.
     """
     first, short, kept = "", 0, 0
-    with closing(read_stories(data)) as stories:
+    with closing(read_stories(data, rules=rules)) as stories:
         for story in stories:
             if len(story.sentences) > 1 or story.candidates:
                 kept += 1
@@ -69,13 +74,14 @@ def read_whole_stories(data: str | Place, limit: int | None = None) -> Iterator[
         )
 
 
-def _read(data: str) -> Iterator[Story]:
+def _read(data: str, rules: DataRules) -> Iterator[Story]:
     if data == SAMPLE and not Path(data).exists():
         yield from sample_stories()
     elif _is_hub_name(data):
-        yield from read_hub(data)
+        yield from read_hub(data, rules)
     else:
-        for topic, story in read_files(data, SUFFIXES, _read_file):
+        read = partial(_read_file, split_text=rules.split_text)
+        for topic, story in read_files(data, SUFFIXES, read):
             yield story if story.topic else replace(story, topic=topic)
 
 
@@ -155,18 +161,19 @@ def _files(
     return files
 
 
-def _read_file(stream: Any, name: str) -> Iterator[Story]:
+def _read_file(stream: Any, name: str, split_text: SentenceSplitter) -> Iterator[Story]:
     suffix = PurePosixPath(name).suffix.lower()
     if suffix == ".parquet":
-        return read_parquet(stream, name)
+        return read_parquet(stream, name, split_text)
     if suffix not in (*SUFFIXES, ""):
         raise StoryrayError(f"{name}: cannot read {suffix} files. Use {', '.join(SUFFIXES)}.")
     text = as_text(stream)
     if suffix == ".story":
         return read_story_file(text, name)
     if suffix in (".jsonl", ".ndjson", ".json"):
-        return read_json(text, name, whole=suffix == ".json")
+        return read_json(text, name, suffix == ".json", split_text)
     if suffix in (".csv", ".tsv"):
-        return read_delimited(text, name)
+        return read_delimited(text, name, split_text)
     header = find_header(text, name)  # spreadsheets save tables as .txt too
-    return read_delimited(text, name) if header and header.is_no_prose else read_plain(text, name)
+    read = read_delimited if header and header.is_no_prose else read_plain
+    return read(text, name, split_text)

@@ -1,8 +1,11 @@
 """Cutting running text into sentences."""
 
 import re
+from collections.abc import Callable
 
 from storyray.data.story import MAX_SENTENCE_CHARACTERS
+
+SentenceSplitter = Callable[[str], list[str]]
 
 _TITLES = "mr|mrs|ms|dr|prof|sgt|capt|lt|gen|rev|fr|mt|vs|e\\.g|i\\.e"
 # These can also close a sentence, which a capital letter after them shows.
@@ -19,6 +22,12 @@ _QUOTATION = re.compile(
     r"«[^«»]*+»|»(?=\w)[^«»]*+«|„[^„“”]*+[“”]|「[^「」]*+」|『[^『』]*+』"
     r"|(?<!\S)['‘](?:[^'‘’]|(?<=\w)['’](?=\w))*+(?<=[.,!?…])['’]"
 )
+_INCH_MARK = re.compile(r'(?<=[\d¼-¾⅐-⅞])["”]|(?<=\d[.,])["”](?!\w)')
+# A mark after a number closes an open quotation, unless a later mark plainly does.
+_QUOTED_OR_INCHES = re.compile(
+    rf'{_INCH_MARK.pattern}|["“](?:[^"“”]|{_INCH_MARK.pattern})*+(?<=\S)(?P<end>["”])(?!\w)'
+    r'|(?P<plain>["“][^"“”]*+["”])'
+)
 _TITLE = re.compile(rf"(?<![\w'’])(?:{_TITLES})\.$", re.IGNORECASE)
 _SHORT_FORM = re.compile(rf"\b(?:{_SHORT_FORMS}|[ap]\.m)\.$", re.IGNORECASE)
 _INITIAL = re.compile(r"(?<![\w'’-])(?:[A-HJ-Z]|(?:[A-Za-z]\.)+[A-Za-z])\.$")
@@ -29,16 +38,21 @@ _EXCLAIMED = re.compile("[!?] ?[\"'”’“«»]$")
 _TERMINATED = re.compile(f"[{_STOPS}{_WIDE_STOPS}](?:[{_CLOSERS}]*| »)$")
 
 
-def split_text(text: str) -> list[str]:
-    """The sentences of `text`, which has single spaces. A quotation stays in one piece."""
+def split_text(text: str, inch_marks: bool = True) -> list[str]:
+    """The sentences of `text`, which has single spaces. A quotation stays in one piece.
+
+    With `inch_marks`, the mark in `a 32" TV` opens no quotation.
+    """
     sentences, start = [], 0
-    quotes_pair_up = text.count('"') % 2 == 0 and text.count("“") == text.count("”")
+    quotes = _without_inch_marks(text) if inch_marks else text
+    quotes_pair_up = quotes.count('"') % 2 == 0 and quotes.count("“") == quotes.count("”")
     inside = {n for found in _QUOTATION.finditer(text) for n in range(*found.span())[1:]}
     for mark in _BREAK.finditer(text):
         if mark.start() - start > 10 * MAX_SENTENCE_CHARACTERS:
             break  # it will be refused, and looking for its end would take the square of its length
         before, after = text[start : mark.end()].rstrip(), text[mark.end() : mark.end() + 60]
-        quoting = before.count('"') % 2 == 1 or before.count("“") > before.count("”")
+        passed = quotes[start : mark.end()]
+        quoting = passed.count('"') % 2 == 1 or passed.count("“") > passed.count("”")
         if not ((quoting and quotes_pair_up) or mark.end() in inside) and _closes(
             before[-20:], after
         ):
@@ -49,6 +63,17 @@ def split_text(text: str) -> list[str]:
 
 def is_terminated(text: str) -> bool:
     return _TERMINATED.search(text) is not None
+
+
+def _without_inch_marks(text: str) -> str:
+    """The text with a space for each inch mark, so that the marks that are left are quotes."""
+
+    def blank(found: re.Match[str]) -> str:
+        if found["plain"]:
+            return found[0]
+        return _INCH_MARK.sub(" ", found[0][:-1]) + (found["end"] or " ")
+
+    return _QUOTED_OR_INCHES.sub(blank, text) if '"' in text or "”" in text else text
 
 
 def _closes(before: str, after: str) -> bool:

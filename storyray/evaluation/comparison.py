@@ -19,7 +19,8 @@ _CLOZE = "cloze/"
 def setup_of(run: Run[Any, Any]) -> dict[str, Any]:
     """What runs must share to be seeds and controls of each other."""
     settings = flatten(run.settings).items()
-    return {"their stories": run.record["data"]["sha256"]} | {
+    data = {"their stories": run.record["data"]["sha256"], "their split": run.data_rules}
+    return data | {
         key: value
         for key, value in settings
         if not (key in _NO_PART_OF_A_SETUP or is_operational(key))

@@ -62,10 +62,10 @@ def evaluate_runs(runs: Sequence[EndingRun], options: Options) -> list[Evaluatio
         space = EncoderSpace(options.space, Hardware.detect().device)
     judge = None if options.judge is None else LanguageJudge(options.judge)
 
-    exams: dict[tuple[str, int], _Exam] = {}
+    exams: dict[tuple[str, int, int], _Exam] = {}
     evaluations = []
     for run in runs:
-        stories = (run.record["data"]["sha256"], run.settings.data.held_out)
+        stories = (run.record["data"]["sha256"], run.settings.data.held_out, run.data_rules)
         if stories not in exams:
             exams[stories] = _Exam(run, options, items, space)
         evaluations.append(exams[stories].evaluate(run))

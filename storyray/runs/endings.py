@@ -33,10 +33,9 @@ class EndingRun(Run[EndingSettings, Splits]):
         return Networks(self.path)
 
     def held_out(self, split: str) -> list[list[str]]:
-        """The `validation` or `test` stories."""
-        return [
-            each["sentences"] for each in read_story_lines(self.path / "data" / f"{split}.jsonl")
-        ]
+        """The `validation` or `test` stories that are scored."""
+        stories = read_story_lines(self.path / "data" / f"{split}.jsonl")
+        return [each["sentences"] for each in stories if not each.get("spare")]
 
     @property
     def space(self) -> WordSpace:
@@ -72,16 +71,20 @@ class EndingRun(Run[EndingSettings, Splits]):
             fitted = fitted or splits.fitting_ending_length()
             settings = replace(settings, {"data.max_ending_tokens": fitted})
         if not self.exists:
-            self._keep_held_out(splits, tokenizer, settings.data.max_context_tokens)
+            self._keep_held_out(stories, splits, tokenizer, settings.data.max_context_tokens)
             self._keep_summary(*((source.space, source.seen) if source else stories.describe()))
         log.info(f"{stories.summary} {len(tokenizer)} tokens.")
         _count_cuts(splits, settings)
         return splits, settings
 
-    def _keep_held_out(self, splits: Splits, tokenizer: Tokenizer, context_limit: int) -> None:
+    def _keep_held_out(
+        self, stories: Stories, splits: Splits, tokenizer: Tokenizer, context_limit: int
+    ) -> None:
         write_atomically(self.path / "tokenizer.json", tokenizer.serialized)
         for name, held_out in (("validation", splits.validation), ("test", splits.test)):
-            lines = (json.dumps({"sentences": story}) + "\n" for story in held_out.stories)
+            scored = ({"sentences": story} for story in held_out.stories)
+            spare = ({"sentences": s, "spare": True} for s in stories.part(f"spare {name}"))
+            lines = (json.dumps(record) + "\n" for record in (*scored, *spare))
             write_atomically(self.path / "data" / f"{name}.jsonl", "".join(lines))
         test = splits.test.corpus
         self.networks.save_contexts(test.contexts(test.endings[:256], context_limit))

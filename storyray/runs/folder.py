@@ -13,6 +13,7 @@ from storyray.runs.checkpoints import Checkpoints
 from storyray.runs.files import read_json, write_json
 from storyray.runs.metrics import Metrics
 from storyray.runs.networks import require_run
+from storyray.runs.versions import Versions
 from storyray.storage import Place, locate
 
 S = TypeVar("S", bound=Settings)
@@ -60,6 +61,16 @@ class Run(ABC, Generic[S, Material]):
     def record(self) -> dict[str, Any]:
         """The format, the versions of code and libraries, and the data's fingerprint."""
         return dict(read_json(self.path / "run.json"))
+
+    @property
+    def data_rules(self) -> int:
+        """The version of the rules by which its data is read and split."""
+        return Versions.of(self.record).data_rules
+
+    @property
+    def metric_version(self) -> int:
+        """The version of the measure that chooses the model to keep."""
+        return Versions.of(self.record).metric_version
 
     def require_whole(self) -> Self:
         if self.record.get("export"):

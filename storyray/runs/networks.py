@@ -24,7 +24,7 @@ from storyray.storage import Place
 if TYPE_CHECKING:
     from storyray.data.tokenizer import Tokenizer
 
-FORMAT = 1
+FORMAT = 2
 
 Stage = Literal["mle", "adversarial"]
 STAGES: tuple[Stage, ...] = get_args(Stage)
@@ -36,9 +36,10 @@ def require_run(path: Place) -> None:
     if not (path / "run.json").is_file():
         raise StoryrayError(f"{path} is not a run: it has no run.json. Give the --out of `train`.")
     found = read_json(path / "run.json").get("format")
-    if found != FORMAT:
+    if found not in range(1, FORMAT + 1):
         raise StoryrayError(
-            f"{path} has format {found}, and this storyray reads format {FORMAT}. Upgrade storyray."
+            f"{path} has format {found}, and this storyray reads up to format {FORMAT}. "
+            "Upgrade storyray."
         )
 
 

@@ -6,6 +6,7 @@ import platform
 import subprocess
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from dataclasses import asdict
 from importlib import metadata
 from itertools import takewhile
 from pathlib import Path
@@ -20,6 +21,7 @@ from storyray.runs.files import write_atomically, write_json
 from storyray.runs.folder import Material, Run, S
 from storyray.runs.lock import is_vacant, locked
 from storyray.runs.networks import FORMAT
+from storyray.runs.versions import Versions
 from storyray.storage import Place, public_name
 
 log = logging.getLogger(__name__)
@@ -29,9 +31,16 @@ _LIBRARIES = ("torch", "ray", "tokenizers", "datasets", "numpy", "safetensors")
 
 @contextmanager
 def claim(
-    run: Run[S, Material], settings: S, data: str | Place, source: Run[S, Material] | None
+    run: Run[S, Material],
+    settings: S,
+    data: str | Place,
+    source: Run[S, Material] | None,
+    of_sweep: Versions | None = None,
 ) -> Iterator[Material]:
-    """Checks all that can be checked, then holds the folder while the caller trains in it."""
+    """Checks all that can be checked, then holds the folder while the caller trains in it.
+
+    `of_sweep` are the versions of the sweep that the run is a part of.
+    """
     if run.exists:
         _require_resumable(run.open(run.path).require_whole(), settings)
     elif not is_vacant(run.path):
@@ -39,9 +48,10 @@ def claim(
     elif source is not None:
         _require_reusable(source.require_whole(), settings)
     earlier = run if run.exists else source
+    versions = Versions.of(run.record) if run.exists else new_versions(source, of_sweep)
 
     with ExitStack() as stack:
-        with load_stories(data, settings.data) as stories:
+        with load_stories(data, settings.data, versions.data_rules) as stories:
             if earlier is not None and earlier.record["data"]["sha256"] != stories.fingerprint:
                 was = earlier.record["data"]
                 raise StoryrayError(
@@ -60,8 +70,19 @@ def claim(
                 if source is not None:
                     _take_over(run, settings, source)
                 write_atomically(run.path / ".rayignore", "*\n")  # no job uploads a run
-                write_json(run.path / "run.json", _record(data, stories, source))
+                write_json(run.path / "run.json", _record(data, stories, source, versions))
         yield material
+
+
+def new_versions(source: Run[S, Material] | None, of_sweep: Versions | None = None) -> Versions:
+    """For a new run or sweep. It must hold out the stories that `source` was not trained on."""
+    versions = of_sweep or (Versions() if source is None else Versions(source.data_rules))
+    if source is not None and source.data_rules != versions.data_rules:
+        raise StoryrayError(
+            f"{source.path} and this sweep were begun by versions of storyray that hold out "
+            "different stories. Leave out --from, or choose another --out."
+        )
+    return versions
 
 
 def _alike_phases(stored: Settings, wanted: Settings) -> list[str]:
@@ -136,9 +157,12 @@ def _take_over(run: Run[S, Material], settings: S, source: Run[S, Material]) -> 
     log.info(f"Reusing {' and '.join(taken)} pre-training from {source.path}.")
 
 
-def _record(data: str | Place, stories: Stories, source: Run[S, Material] | None) -> dict[str, Any]:
+def _record(
+    data: str | Place, stories: Stories, source: Run[S, Material] | None, versions: Versions
+) -> dict[str, Any]:
     return {
         "format": FORMAT,
+        **asdict(versions),
         "versions": {
             "storyray": storyray.__version__,
             "commit": _commit(),

@@ -3,7 +3,7 @@
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
@@ -15,11 +15,13 @@ from storyray.config.sweep import Range, Sweep
 from storyray.data.preparation import Stories, load_stories
 from storyray.errors import StoryrayError
 from storyray.runs.files import read_json, read_text, write_atomically, write_json
+from storyray.runs.folder import Run
 from storyray.runs.lock import is_vacant, locked
-from storyray.runs.starting import differing
+from storyray.runs.starting import differing, new_versions
+from storyray.runs.versions import Versions
 from storyray.storage import Place, public_name
 
-FORMAT = 1
+FORMAT = 2
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,16 @@ class Ledger:
         """A copy of the data, since trials run on nodes that may not see the user's files."""
         return self.folder / "data" / "stories.parquet"
 
+    @property
+    def versions(self) -> Versions:
+        """Those that the sweep began with, which all its runs share."""
+        return Versions.of(read_json(self.folder / "sweep.json"))
+
+    @property
+    def metric_version(self) -> int:
+        """The version of the measure that ranks the trials."""
+        return self.versions.metric_version
+
     def run_of(self, number: int) -> Place:
         return self.folder / "trials" / f"{number:03d}"
 
@@ -74,7 +86,9 @@ class Ledger:
         write_atomically(self.folder / "trials" / f"{trial.number:03d}.json", content)
 
     @contextmanager
-    def claim(self, sweep: Sweep, data: str | Path) -> Iterator[None]:
+    def claim(
+        self, sweep: Sweep, data: str | Path, source: Run[Any, Any] | None = None
+    ) -> Iterator[None]:
         """Checks that this is the same sweep or a new one, and holds the folder."""
         file, definition = self.folder / "sweep.json", _definition(sweep)
         earlier = read_json(file) if file.exists() else None
@@ -84,7 +98,8 @@ class Ledger:
             raise StoryrayError(
                 f"{self.folder} is not a sweep and is not empty. Choose another --out."
             )
-        with load_stories(data, sweep.base.data) as stories:
+        versions = new_versions(source, None if earlier is None else Versions.of(earlier))
+        with load_stories(data, sweep.base.data, versions.data_rules) as stories:
             if earlier is not None and earlier["data"]["sha256"] != stories.fingerprint:
                 raise StoryrayError(
                     f"{self.folder} was swept on other stories, from {earlier['data']['source']}."
@@ -95,11 +110,12 @@ class Ledger:
                 write_atomically(self.stories, copy)
                 write_atomically(self.folder / "data" / ".rayignore", "*\n")
             described = {"source": public_name(data), "sha256": stories.fingerprint}
-            write_json(file, {"format": FORMAT, "data": described, "sweep": definition})
+            record = earlier or {"format": FORMAT, **asdict(versions)}
+            write_json(file, record | {"data": described, "sweep": definition})
             yield
 
     def _require_same(self, earlier: dict[str, Any], now: dict[str, Any]) -> None:
-        if earlier["format"] != FORMAT:
+        if earlier["format"] not in range(1, FORMAT + 1):
             raise StoryrayError(f"{self.folder} has format {earlier['format']}. Upgrade storyray.")
         # A setting that is newer than the sweep had its default.
         before = flatten(SYSTEMS[earlier["sweep"]["system"]]()) | earlier["sweep"]

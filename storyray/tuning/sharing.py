@@ -43,7 +43,7 @@ def pretrain(
     settings = sweep.settings(sweep.grid_point(0) | shaping)  # any point that is known to be valid
     while not (resumed := run.exists) or run.unfinished_phases(until=phase):
         try:
-            with claim(run, settings, ledger.stories, source) as material:
+            with claim(run, settings, ledger.stories, source, ledger.versions) as material:
                 if run.unfinished_phases(until=phase):
                     train(run, material, resumed, phase)
         except InUse:

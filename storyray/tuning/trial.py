@@ -63,7 +63,7 @@ def _train(sweep: Sweep, ledger: Ledger, device: str, number: int, values: dict[
         source = pretrain(sweep, ledger, phase, values, source, train_shared)
     run = RUNS[settings.system].at(ledger.run_of(number))
     resumed = run.exists
-    with claim(run, settings, ledger.stories, source) as material:
+    with claim(run, settings, ledger.stories, source, ledger.versions) as material:
         began = time.monotonic()
         train_here(run, material, resumed, on_progress, device=device)
     done = run.results[last]

@@ -41,8 +41,8 @@ def test_no_copy_of_a_held_out_story_is_trained_on(tmp_path, tokenizer):
 
     assert (len(splits.train), len(splits.validation.stories), len(splits.test.stories)) == (
         180,
-        10,
-        10,
+        5,
+        5,
     )
     trained = tokenizer.decode(splits.train.tokens.tolist())
     assert sum(" ".join(story) in trained for story in STORIES) == 90
@@ -50,7 +50,7 @@ def test_no_copy_of_a_held_out_story_is_trained_on(tmp_path, tokenizer):
 
 
 def test_too_few_stories_and_cloze_items_are_refused(tmp_path, tokenizer):
-    with pytest.raises(StoryrayError, match="only 2 different stories"):
+    with pytest.raises(StoryrayError, match="10 stories have only 2 different contexts"):
         prepare(tmp_path / "a.jsonl", STORIES[:2] * 5, tokenizer)
     item = {"sentence1": "A.", "sentence_quiz1": "B.", "sentence_quiz2": "C."}
     with pytest.raises(StoryrayError, match="line 1: this is a Story Cloze item"):

@@ -24,6 +24,7 @@ def entry(*overrides, seed=0, judge="a judge", kept=10, **levels):
     run = SimpleNamespace(
         settings=load_settings("cpu", [f"seed={seed}", *overrides]),
         record={"data": {"sha256": "stories"}},
+        data_rules=2,
         results={"adversarial": {"kept_step": kept}},
     )
     stages = {"mle": measured(1), "adversarial": measured(10 + seed + 5 * len(overrides), **levels)}

@@ -23,7 +23,7 @@ def contents(run):
 def test_a_run_holds_all_that_is_needed_to_understand_it(tiny):
     record = tiny.record
 
-    assert record["format"] == 1
+    assert (record["format"], tiny.data_rules, tiny.metric_version) == (2, 2, 2)
     assert {"storyray", "python", "torch", "ray"} <= record["versions"].keys()
     assert (record["data"]["stories"], len(record["data"]["sha256"])) == (200, 64)
     assert tiny.settings == load_settings("smoke", TINY)
@@ -129,7 +129,7 @@ def test_a_run_in_use_is_refused(tmp_path):
 
 
 def test_a_newer_format_is_refused(tmp_path):
-    (tmp_path / "run.json").write_text(json.dumps({"format": 2}))
+    (tmp_path / "run.json").write_text(json.dumps({"format": 3}))
     with pytest.raises(StoryrayError, match="Upgrade storyray"):
         EndingRun.open(tmp_path)
 

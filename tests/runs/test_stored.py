@@ -1,4 +1,4 @@
-"""Runs that released versions wrote. They were trained on the bundled sample."""
+"""Runs that released versions wrote. All but the sweep were trained on the bundled sample."""
 
 import json
 import shutil
@@ -7,16 +7,26 @@ from pathlib import Path
 
 import pytest
 
-from storyray import evaluate, generate, narrate
+from storyray import StoryrayError, evaluate, generate, narrate
+from storyray.config.sweep import load_sweep
+from storyray.evaluation.exam import Options, evaluate_runs
 from storyray.runs.endings import EndingRun
 from storyray.runs.narrative import NarrativeRun
+from storyray.runs.starting import claim
+from storyray.tuning import trial
+from storyray.tuning.ledger import Ledger
+from storyray.tuning.tuner import trials_left
 from tests.local import column, narrate_locally, train_locally
 
 STORED = sorted(Path(__file__).parent.glob("format-*"))
+FORMAT_1 = Path(__file__).parent / "format-1"
+RELEASED_FORMATS = (1,)
+ENDINGS = FORMAT_1 / "endings.txt"
+"""What the stored sweep read: three endings to each context, and a story with inch marks."""
 
 
-def test_the_current_format_has_a_stored_run(tiny):
-    assert f"format-{tiny.record['format']}" in [path.name for path in STORED]
+def test_each_released_format_has_stored_runs():
+    assert [path.name for path in STORED] == [f"format-{number}" for number in RELEASED_FORMATS]
 
 
 @pytest.mark.parametrize("stored", STORED, ids=lambda path: path.name)
@@ -77,3 +87,71 @@ def test_stored_adapters_and_their_export_still_write_and_the_run_resumes(
     tensors = run.checkpoints.latest("adversarial").tensors
     assert tensors["generator.optimizer.0.step"] == more
     assert tensors["discriminator.optimizer.0.step"] == more
+
+
+@pytest.fixture
+def ledger(tmp_path):
+    """A format-1 sweep that has run the first of its two trials."""
+    return Ledger(shutil.copytree(FORMAT_1 / "sweep", tmp_path / "sweep"))
+
+
+def test_a_format_1_run_resumes_with_its_own_reading_and_split(ledger):
+    run = EndingRun.open(ledger.run_of(0))
+
+    with claim(run, run.settings, ENDINGS, None) as splits:
+        assert splits.test.stories == run.held_out("test")
+        assert splits.validation.stories == run.held_out("validation")
+        assert len(splits.train) == 55
+    train_locally(run.path, "adversarial.steps=3", recipe=run.path / "settings.yaml", data=ENDINGS)
+
+    assert run.results["adversarial"]["steps"] == 3
+    assert (run.record["format"], run.data_rules, run.metric_version) == (1, 1, 1)
+
+
+def test_a_run_from_a_format_1_run_inherits_its_split_and_not_its_metric(ledger, tmp_path):
+    old = EndingRun.open(ledger.run_of(0))
+    alike = {"recipe": old.path / "settings.yaml", "data": ENDINGS}
+
+    run = train_locally(tmp_path / "run", "seed=1", source=old, **alike)
+
+    assert (run.record["format"], run.data_rules, run.metric_version) == (2, 1, 2)
+    assert run.held_out("test") == old.held_out("test")
+
+
+def test_runs_with_different_splits_are_never_seeds_or_measured_on_one_test_set(ledger, tmp_path):
+    old = EndingRun.open(ledger.run_of(0))
+    recipe = old.path / "settings.yaml"
+    new = train_locally(tmp_path / "run", "seed=1", recipe=recipe, data=ledger.stories)
+    assert new.record["data"]["sha256"] == old.record["data"]["sha256"]
+
+    with pytest.raises(StoryrayError, match="differ in their split"):
+        evaluate(old.path, new.path)
+    evaluations = evaluate_runs([old, new], Options(temperatures=()))
+    assert [each.conditions.test_stories for each in evaluations] == [3, 1]
+    refusal = pytest.raises(StoryrayError, match="hold out different stories")
+    with refusal, ledger.claim(load_sweep(FORMAT_1 / "sweep.yaml"), ENDINGS, new):
+        pass
+
+
+def test_a_format_1_sweep_extends_with_its_own_split_and_metric(ledger, monkeypatch):
+    sweep, reports = load_sweep(FORMAT_1 / "sweep.yaml"), []
+    monkeypatch.setattr(trial.tune, "report", reports.append)
+
+    with ledger.claim(sweep, ENDINGS):
+        assert trials_left(sweep, ledger) == [1]
+        trial.run_trial(sweep, ledger, "cpu", {"number": 1, "values": sweep.grid_point(1)})
+
+    old, new = (EndingRun.open(ledger.run_of(number)) for number in (0, 1))
+    assert "kept" in reports[-1], reports[-1]
+    assert json.loads((ledger.folder / "sweep.json").read_text())["format"] == 1
+    assert (ledger.metric_version, new.metric_version, new.data_rules) == (1, 1, 1)
+    assert new.held_out("validation") == old.held_out("validation")
+
+
+@pytest.mark.parametrize(("reusing", "rules"), [(False, 2), (True, 1)])
+def test_a_new_sweep_has_the_data_rules_of_the_run_it_reuses(ledger, tmp_path, reusing, rules):
+    source = EndingRun.open(ledger.run_of(0)) if reusing else None
+    new = Ledger(tmp_path / "new")
+
+    with new.claim(load_sweep(FORMAT_1 / "sweep.yaml"), ENDINGS, source):
+        assert (new.versions.data_rules, new.metric_version) == (rules, 2)
