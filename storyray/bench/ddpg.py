@@ -19,7 +19,7 @@ from storyray.distributed.session import connect
 from storyray.errors import StoryrayError
 from storyray.models.ddpg import AgentShape, Critic
 from storyray.models.hardware import using_threads
-from storyray.training.ddpg.play import noise_at, play
+from storyray.training.ddpg.episodes import collect_episodes, noise_at
 
 log = logging.getLogger(__name__)
 
@@ -38,17 +38,17 @@ def bench_ddpg(rounds: int = 4, overrides: tuple[str, ...] = ()) -> dict[str, An
     with using_threads(settings.resources.threads), connect(), running(settings, make_envs) as ours:
         for round_ in range(rounds):
             start = time.perf_counter()
-            updates += int(ours.round()["updates"])
+            updates += int(ours.train_round()["updates"])
             middle = time.perf_counter()
             baseline.action_noise = _noise(noise_at(ddpg, round_), ddpg.episodes)
             baseline.learn(steps, reset_num_timesteps=not round_)
             seconds["storyray"] += middle - start
             seconds["baseline"] += time.perf_counter() - middle
             log.info(f"Round {round_ + 1} of {rounds}.")
-        actor = ours.student.target.actor
+        actor = ours.trainer.target.actor
 
     def score(act: Callable[[Tensor], Tensor]) -> float:
-        return play(make_envs(_TRIALS), act, range(_TRIALS), noise=0).means["return"]
+        return collect_episodes(make_envs(_TRIALS), act, range(_TRIALS), noise=0).means["return"]
 
     return {
         "speedup": seconds["baseline"] / seconds["storyray"],
@@ -118,8 +118,8 @@ class _TwoTowers(nn.Module):
 
     def q1_forward(self, states: Tensor, actions: Tensor) -> Tensor:
         with torch.no_grad():  # as in our own actor's loss
-            situation = self.critic.situations(states)
-        return self.critic.value(situation, actions)[:, None]
+            situation = self.critic.state_features(states)
+        return self.critic.q_values(situation, actions)[:, None]
 
     def set_training_mode(self, mode: bool) -> None:
         self.train(mode)

@@ -13,7 +13,7 @@ from storyray.distributed.capacity import await_room, read_capacity
 from storyray.distributed.ddpg import DDPG, DDPGConfig
 from storyray.distributed.placement import runner_cpus
 from storyray.runs.narrative import NarrativeRun
-from storyray.training.ddpg.engine import MakeEnvs
+from storyray.training.ddpg.backend import MakeEnvs
 from storyray.training.narrative.loop import train_narrative
 from storyray.training.progress import Progress
 

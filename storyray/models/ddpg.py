@@ -12,8 +12,8 @@ from torch import Tensor, nn
 
 from storyray.models.randomness import seeded
 
-_FIRST_ACTIONS = 3e-3  # the reach of the actor's last layer at first, as in Lillicrap et al.
-_SATURATION = 1e-3
+_INIT_RANGE = 3e-3  # of the actor's output weights, as in Lillicrap et al.
+_SATURATION_PENALTY = 1e-3
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class Transitions:
     actions: Tensor  # [B, A]
     rewards: Tensor  # [B]
     next_states: Tensor  # [B, S]
-    terminal: Tensor  # [B]: 1 where the task ended, and 0 where it was only cut short
+    terminated: Tensor  # [B]: 1 at a terminal state, and 0 elsewhere, truncation included
 
 
 @dataclass(frozen=True)
@@ -33,50 +33,51 @@ class AgentShape:
 
 
 class Actor(nn.Module):
-    """Two hidden layers, beside a linear path by which an action can follow the state directly."""
+    """The deterministic policy: an MLP of two hidden layers plus a linear skip path, then tanh."""
 
     def __init__(self, shape: AgentShape) -> None:
         super().__init__()
         self.shape = shape
-        self.layers = _tower(shape.state, shape.hidden, shape.hidden, shape.action)
+        self.layers = _mlp(shape.state, shape.hidden, shape.hidden, shape.action)
         self.direct = nn.Linear(shape.state, shape.action, bias=False)
         for weights in (*self.layers[-1].parameters(), self.direct.weight):
-            nn.init.uniform_(weights, -_FIRST_ACTIONS, _FIRST_ACTIONS)
+            nn.init.uniform_(weights, -_INIT_RANGE, _INIT_RANGE)
 
     def forward(self, states: Tensor) -> Tensor:
-        return self.unbounded(states).tanh()
+        return self.pre_tanh(states).tanh()
 
-    def unbounded(self, states: Tensor) -> Tensor:
+    def pre_tanh(self, states: Tensor) -> Tensor:
         return torch.add(self.layers(states), self.direct(states))
 
 
 class Critic(nn.Module):
-    """Q(s, a) is the dot product of a state's tower and an action's (Chourdakis and Reiss 2017).
+    """A two-tower Q-network: state features dot action features (Chourdakis and Reiss 2017).
 
-    The action's tower ends with the action itself, so that Q can be linear in all of its many
-    directions without spending a hidden unit on each.
+    The action features include the raw action, so Q can be linear in each action dimension
+    without spending a hidden unit on it.
     """
 
     def __init__(self, shape: AgentShape) -> None:
         super().__init__()
-        # A product of two free towers grows with the square of an error, and soon diverges.
-        self.state = _tower(shape.state, shape.hidden, shape.hidden, shape.hidden, normalised=True)
-        self.action = _tower(shape.action, shape.hidden, shape.hidden, normalised=True)
+        # Without LayerNorm, an error in both towers is squared by their product, and Q diverges.
+        self.state = _mlp(shape.state, shape.hidden, shape.hidden, shape.hidden, layer_norm=True)
+        self.action = _mlp(shape.action, shape.hidden, shape.hidden, layer_norm=True)
         self.direct = nn.Linear(shape.state, shape.action)
-        self._scale = shape.hidden**-0.5  # as in attention, against growth with the width
+        self._scale = shape.hidden**-0.5  # as in attention, so that Q does not grow with width
 
     def forward(self, states: Tensor, actions: Tensor) -> Tensor:
-        return self.value(self.situations(states), actions)
+        return self.q_values(self.state_features(states), actions)
 
-    def situations(self, states: Tensor) -> Tensor:
-        """The state's tower."""
+    def state_features(self, states: Tensor) -> Tensor:
         return torch.cat([self._scale * self.state(states), self.direct(states)], dim=1)
 
-    def value(self, situations: Tensor, actions: Tensor) -> Tensor:
-        return (situations * torch.cat([self.action(actions), actions], dim=1)).sum(1)
+    def q_values(self, features: Tensor, actions: Tensor) -> Tensor:
+        return (features * torch.cat([self.action(actions), actions], dim=1)).sum(1)
 
 
 class Agent(nn.Module):
+    """An actor and a critic."""
+
     def __init__(self, shape: AgentShape) -> None:
         super().__init__()
         self.actor, self.critic = Actor(shape), Critic(shape)
@@ -88,33 +89,37 @@ def new_agent(shape: AgentShape, seed: int) -> Agent:
 
 
 @torch.no_grad()
-def next_values(target: Agent, states: Tensor, jitter: Tensor) -> Tensor:
-    """Q'(s', actor'(s') + jitter). The jitter keeps a narrow peak of the critic's, which the actor
-    is sure to find, from feeding on itself (Fujimoto et al. 2018)."""
-    values: Tensor = target.critic(states, (target.actor(states) + jitter).clamp(-1, 1))
-    return values
+def next_q_values(target: Agent, next_states: Tensor, target_noise: Tensor | float) -> Tensor:
+    """The target networks' Q(s', actor(s') + noise).
+
+    The noise is TD3's target policy smoothing (Fujimoto et al. 2018). It stops the actor from
+    exploiting a narrow peak in the critic.
+    """
+    next_actions = (target.actor(next_states) + target_noise).clamp(-1, 1)
+    next_q: Tensor = target.critic(next_states, next_actions)
+    return next_q
 
 
-def critic_loss(critic: Critic, batch: Transitions, later: Tensor, discount: float) -> Tensor:
-    """The squared error from r + discount * `later`, the value of each next state."""
-    wanted = batch.rewards + discount * (1 - batch.terminal) * later
-    return F.mse_loss(critic(batch.states, batch.actions), wanted)
+def critic_loss(critic: Critic, batch: Transitions, next_q: Tensor, gamma: float) -> Tensor:
+    """The mean squared TD error."""
+    target_q = batch.rewards + gamma * (1 - batch.terminated) * next_q
+    return F.mse_loss(critic(batch.states, batch.actions), target_q)
 
 
 def actor_loss(agent: Agent, states: Tensor) -> Tensor:
-    """-Q(s, actor(s)), and a slight pull from where tanh is flat and an actor would be stuck."""
-    unbounded = agent.actor.unbounded(states)
-    with torch.no_grad():  # with two towers, the state's needs no gradient
-        situation = agent.critic.situations(states)
-    value = agent.critic.value(situation, unbounded.tanh())
-    loss: Tensor = (_SATURATION * unbounded.square().sum(1) - value).mean()
+    """-Q(s, actor(s)), plus a small penalty that keeps tanh from saturating."""
+    pre_tanh = agent.actor.pre_tanh(states)
+    with torch.no_grad():  # the actor's gradient does not pass through the state tower
+        features = agent.critic.state_features(states)
+    q = agent.critic.q_values(features, pre_tanh.tanh())
+    loss: Tensor = (_SATURATION_PENALTY * pre_tanh.square().sum(1) - q).mean()
     return loss
 
 
-def _tower(*widths: int, normalised: bool = False) -> nn.Sequential:
-    """Linear layers with ReLUs between them. The last hidden one may be `normalised`."""
+def _mlp(*widths: int, layer_norm: bool = False) -> nn.Sequential:
+    """Linear layers with ReLUs between them. `layer_norm` applies to the last hidden one."""
     *hidden, last = (nn.Linear(*sizes) for sizes in pairwise(widths))
     layers: list[nn.Module] = [each for layer in hidden for each in (layer, nn.ReLU())]
-    if normalised:
+    if layer_norm:
         layers.insert(-1, nn.LayerNorm(last.in_features))
     return nn.Sequential(*layers, last)

@@ -9,7 +9,7 @@ from storyray.runs.endings import EndingRun
 from storyray.runs.folder import Run
 from storyray.runs.narrative import NarrativeRun
 from storyray.training.crew import LocalCrew
-from storyray.training.ddpg.engine import LocalEngine
+from storyray.training.ddpg.backend import LocalDDPGBackend
 from storyray.training.loop import Trainer
 from storyray.training.narrative.loop import train_narrative
 from storyray.training.progress import Progress
@@ -27,8 +27,8 @@ def train_here(
     """It makes the same updates as on Ray, with the roles taking turns."""
     settings = run.settings
     if isinstance(run, NarrativeRun):
-        engine = partial(LocalEngine, settings=settings.ddpg, seed=settings.seed)
-        train_narrative(run, material, engine, report, resumed, until)
+        backend = partial(LocalDDPGBackend, settings=settings.ddpg, seed=settings.seed)
+        train_narrative(run, material, backend, report, resumed, until)
         return
     assert isinstance(run, EndingRun)
     hardware = Hardware.detect(device, settings.precision)

@@ -8,7 +8,7 @@ from ray.rllib.core.columns import Columns
 import storyray as api
 from storyray.distributed.ddpg import DDPG, DDPGConfig
 from storyray.distributed.session import connect
-from storyray.training.ddpg.play import play
+from storyray.training.ddpg.episodes import collect_episodes
 from tests.distributed.test_on_ray import kill_child
 from tests.local import SHORT_TALE, column
 
@@ -31,7 +31,7 @@ def test_it_swings_a_pendulum_up_and_a_checkpoint_goes_on_exactly(tmp_path):
             trained.learner_group._learner.module["default_policy"],
             gymnasium.make_vec("Pendulum-v1", 30),
         )
-        return play(
+        return collect_episodes(
             envs, lambda s: module.forward_target({Columns.OBS: s})[Columns.ACTIONS], range(30), 0
         ).means["return"]
 
@@ -41,9 +41,9 @@ def test_it_swings_a_pendulum_up_and_a_checkpoint_goes_on_exactly(tmp_path):
     assert results[-1]["env_runners"]["num_env_steps_sampled_lifetime"] == 6000
 
     restored = DDPG.from_checkpoint(algorithm.save_to_path(tmp_path))
-    assert restored.round() == algorithm.round()
+    assert restored.train_round() == algorithm.train_round()
     torch.testing.assert_close(
-        restored.student.state_dict(), algorithm.student.state_dict(), atol=0, rtol=0
+        restored.trainer.state_dict(), algorithm.trainer.state_dict(), atol=0, rtol=0
     )
 
 
@@ -75,12 +75,12 @@ def test_a_lone_runner_comes_back_and_an_error_in_the_task_is_raised():
     config.training(episodes=1, updates_per_step=0.01, noise=0, final_noise=99, noise_half_life=1e3)
     algorithm = config.fault_tolerance(delay_between_env_runner_restarts_s=0).build_algo()
     try:
-        algorithm.round()
+        algorithm.train_round()
         kill_child("DDPGEnvRunner")
-        assert algorithm.round()["length"] == 200
-        algorithm.student.rounds = 1000
+        assert algorithm.train_round()["length"] == 200
+        algorithm.trainer.rounds = 1000
         with pytest.raises(OverflowError, match="too hard"):
-            algorithm.round()
+            algorithm.train_round()
     finally:
         algorithm.stop()
 

@@ -18,7 +18,7 @@ from storyray.models.policy import Sampling
 from storyray.models.weights import flatten_weights
 from storyray.runs.narrator import Narrator
 from storyray.training.crew import Judging, LocalCrew, Order
-from storyray.training.ddpg.play import play
+from storyray.training.ddpg.episodes import collect_episodes
 from storyray.training.narrative.environment import OwnRewards, StoryVectorEnv
 from tests import toy
 from tests.local import SHORT_TALE, TINY, TRAINED, column, narrate_locally, train_locally
@@ -103,7 +103,8 @@ def test_a_narratives_gains_add_up_to_its_score_and_count_by_their_weight(narrat
     steered, plain = (StoryVectorEnv(narrator.rules, scales, 6, each) for each in (own, None))
 
     ours, theirs = (
-        play(envs, narrated.load_actor(), range(6), 1).totals for envs in (steered, plain)
+        collect_episodes(envs, narrated.load_actor(), range(6), 1).totals
+        for envs in (steered, plain)
     )
 
     texts = [" ".join(own.sentences[e] for e in story) for story in steered.drafts.stories()]

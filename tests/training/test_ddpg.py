@@ -7,15 +7,15 @@ from gymnasium.wrappers import TimeLimit
 
 from storyray.config.narrative import DdpgSettings
 from storyray.models.ddpg import AgentShape, Transitions, new_agent
-from storyray.training.ddpg.play import noise_at, play
-from storyray.training.ddpg.replay import Replay
-from storyray.training.ddpg.student import Student
+from storyray.training.ddpg.episodes import collect_episodes, noise_at
+from storyray.training.ddpg.replay import ReplayBuffer
+from storyray.training.ddpg.trainer import DDPGTrainer
 
 SHAPE = AgentShape(state=3, action=2, hidden=8)
 
 
 class Countdown(gymnasium.Env):
-    """Ends after `seed` steps. Its reward is the action that it was given."""
+    """Ends next_s `seed` steps. Its reward is the action that it was given."""
 
     observation_space = gymnasium.spaces.Box(0, 9, (1,))
     action_space = gymnasium.spaces.Box(10, 14, (1,))
@@ -29,22 +29,22 @@ class Countdown(gymnasium.Env):
         return [self.left], float(action[0]), self.left == 0, False, {}
 
 
-def test_episodes_are_whole_a_cut_is_not_an_end_and_replay_holds_the_action_taken():
+def test_episodes_are_whole_truncation_is_not_termination_and_replay_holds_the_action_taken():
     envs = gymnasium.vector.SyncVectorEnv([lambda: TimeLimit(Countdown(), 3)] * 2)
-    played = play(envs, lambda states: torch.full((2, 1), 0.9), seeds=[2, 5], noise=1)
+    episodes = collect_episodes(envs, lambda states: torch.full((2, 1), 0.9), seeds=[2, 5], noise=1)
 
-    states, actions, rewards, after, terminal = played.rows.T
-    assert (states.tolist(), after.tolist()) == ([2, 1, 5, 4, 3], [1, 0, 4, 3, 2])
-    assert terminal.tolist() == [0, 1, 0, 0, 0]
+    states, actions, rewards, next_s, terminated = episodes.rows.T
+    assert (states.tolist(), next_s.tolist()) == ([2, 1, 5, 4, 3], [1, 0, 4, 3, 2])
+    assert terminated.tolist() == [0, 1, 0, 0, 0]
     assert actions.max() == 1 > actions.min()
     torch.testing.assert_close(rewards, 12 + 2 * actions)
     torch.testing.assert_close(
-        played.totals["return"], torch.stack([r.sum() for r in rewards.split([2, 3])])
+        episodes.totals["return"], torch.stack([r.sum() for r in rewards.split([2, 3])])
     )
 
 
 def test_replay_keeps_the_latest_rows():
-    replay, rows = Replay(SHAPE, 5), torch.arange(20.0)[:, None].expand(-1, 10)
+    replay, rows = ReplayBuffer(SHAPE, 5), torch.arange(20.0)[:, None].expand(-1, 10)
     for part, kept in ((rows[:3], range(3)), (rows[3:7], range(2, 7)), (rows[7:], range(15, 20))):
         replay.add(part)
         assert sorted(replay[torch.arange(len(replay))].rewards.tolist()) == list(kept)
@@ -57,27 +57,28 @@ def test_noise_decays_by_its_half_life():
 
 def test_an_update_equals_ddpg_as_a_textbook_writes_it():
     settings, agent, target = DdpgSettings(tau=0.1), new_agent(SHAPE, 0), new_agent(SHAPE, 1)
-    student = Student(copy.deepcopy(agent), copy.deepcopy(target), settings, seed=0)
+    trainer = DDPGTrainer(copy.deepcopy(agent), copy.deepcopy(target), settings, seed=0)
     for_actor = torch.optim.Adam(agent.actor.parameters(), settings.actor_learning_rate)
     for_critic = torch.optim.Adam(agent.critic.parameters(), settings.critic_learning_rate)
     torch.manual_seed(0)
 
     for _ in range(3):
-        s, a, r, after = (torch.randn(16, *width) for width in ([3], [2], [], [3]))
-        ended = torch.rand(16).round()
-        student.update(Transitions(s, a, r, after, ended), jitter := torch.randn(16, 2))
+        s, a, r, next_s = (torch.randn(16, *width) for width in ([3], [2], [], [3]))
+        terminated = torch.rand(16).round()
+        target_noise = torch.randn(16, 2)
+        trainer.update(Transitions(s, a, r, next_s, terminated), target_noise, trainer.loss)
 
-        later = target.critic(after, (target.actor(after) + jitter).clamp(-1, 1))
-        wanted = r + settings.discount * (1 - ended) * later
+        next_q = target.critic(next_s, (target.actor(next_s) + target_noise).clamp(-1, 1))
+        target_q = r + settings.discount * (1 - terminated) * next_q
         for_critic.zero_grad()
-        ((agent.critic(s, a) - wanted.detach()) ** 2).mean().backward()
+        ((agent.critic(s, a) - target_q.detach()) ** 2).mean().backward()
         for_critic.step()
         for_actor.zero_grad()
-        pull = 1e-3 * agent.actor(s).atanh().square().sum(1)
-        (pull - agent.critic(s, agent.actor(s))).mean().backward()
+        penalty = 1e-3 * agent.actor(s).atanh().square().sum(1)
+        (penalty - agent.critic(s, agent.actor(s))).mean().backward()
         for_actor.step()
         for old, new in zip(target.parameters(), agent.parameters(), strict=True):
             old.data = 0.9 * old.data + 0.1 * new.data
 
-    torch.testing.assert_close(student.agent.state_dict(), agent.state_dict())
-    torch.testing.assert_close(student.target.state_dict(), target.state_dict())
+    torch.testing.assert_close(trainer.agent.state_dict(), agent.state_dict())
+    torch.testing.assert_close(trainer.target.state_dict(), target.state_dict())

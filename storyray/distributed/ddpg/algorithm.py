@@ -18,8 +18,8 @@ from storyray.distributed.ddpg.config import DDPGConfig
 from storyray.distributed.ddpg.learner import ROWS
 from storyray.distributed.stalls import restarting_if_stalled
 from storyray.errors import StoryrayError
-from storyray.training.ddpg.play import Played, episode_seeds, noise_at
-from storyray.training.ddpg.student import Student
+from storyray.training.ddpg.episodes import EpisodeBatch, episode_seeds, noise_at
+from storyray.training.ddpg.trainer import DDPGTrainer
 
 _FIGURES = "ddpg"
 
@@ -35,18 +35,18 @@ class DDPG(Algorithm):
         return DDPGConfig()
 
     @property
-    def student(self) -> Student:
+    def trainer(self) -> DDPGTrainer:
         group: Any = self.learner_group
-        student: Student = group._learner.student
-        return student
+        trainer: DDPGTrainer = group._learner.trainer
+        return trainer
 
-    def round(self) -> dict[str, float]:
+    def train_round(self) -> dict[str, float]:
         return {name: float(value) for name, value in cast(Any, self).train()[_FIGURES].items()}
 
     def training_step(self) -> None:
-        settings, student = self.config.ddpg, self.student
-        noise = noise_at(settings, student.rounds)
-        played = self._play(episode_seeds(settings, self.config.draws, student.rounds), noise)
+        settings, trainer = self.config.ddpg, self.trainer
+        noise = noise_at(settings, trainer.rounds)
+        played = self._play(episode_seeds(settings, self.config.draws, trainer.rounds), noise)
         batch = SampleBatch({ROWS: played.rows.numpy()}).as_multi_agent()
         assert self.learner_group is not None
         assert self.metrics is not None
@@ -58,17 +58,17 @@ class DDPG(Algorithm):
         log({metrics.EPISODE_RETURN_MEAN: figures["return"]}, reduce="item")
         log({metrics.NUM_ENV_STEPS_SAMPLED_LIFETIME: len(played.rows)}, reduce="lifetime_sum")
 
-    def _play(self, seeds: Sequence[int], noise: float) -> Played:
+    def _play(self, seeds: Sequence[int], noise: float) -> EpisodeBatch:
         """RLlib drops a dead runner's answer without a word, so its share is asked for again."""
         runners: Any = self.env_runner_group
-        actor = parameters_to_vector(self.student.agent.actor.parameters()).detach()
+        actor = parameters_to_vector(self.trainer.agent.actor.parameters()).detach()
         shares = torch.tensor(seeds).tensor_split(
             max(1, min(self.config.num_env_runners, len(seeds)))
         )
         calls = [
             partial(_sample, n, actor, share.tolist(), noise) for n, share in enumerate(shares)
         ]
-        answers: dict[int, Played] = {}
+        answers: dict[int, EpisodeBatch] = {}
         deadline = time.monotonic() + self.config.wait_seconds
         while left := [call for number, call in enumerate(calls) if number not in answers]:
             if not self.config.num_env_runners:
@@ -91,7 +91,7 @@ class DDPG(Algorithm):
                 if isinstance(answer, Exception):
                     raise answer
                 answers[number] = answer
-        return Played.join([answers[number] for number in sorted(answers)])
+        return EpisodeBatch.concat([answers[number] for number in sorted(answers)])
 
     def _setup_logdir(self) -> None:
         """Outside Tune, RLlib would leave a folder in ~/ray_results for every start."""
@@ -104,7 +104,7 @@ class DDPG(Algorithm):
 
 def _sample(
     number: int, actor: Tensor, seeds: Sequence[int], noise: float, runner: Any
-) -> tuple[int, Played | Exception]:
+) -> tuple[int, EpisodeBatch | Exception]:
     try:
         return number, runner.sample(actor=actor, seeds=seeds, noise=noise)
     except Exception as error:  # raised here, RLlib would restart the runner and try for ever

@@ -10,7 +10,7 @@ from storyray.config.section import PatienceSettings
 from storyray.distributed.ddpg.learner import DDPGLearner
 from storyray.distributed.ddpg.module import DDPGModule
 from storyray.distributed.ddpg.runner import DDPGEnvRunner
-from storyray.training.ddpg.engine import MakeEnvs
+from storyray.training.ddpg.backend import MakeEnvs
 
 
 class DDPGConfig(AlgorithmConfig):

@@ -8,7 +8,7 @@ from ray.rllib.core.rl_module.apis import TargetNetworkAPI
 from ray.rllib.core.rl_module.torch import TorchRLModule
 
 from storyray.models.ddpg import new_agent
-from storyray.training.ddpg.play import shape_of
+from storyray.training.ddpg.episodes import agent_shape
 
 
 class DDPGModule(TorchRLModule, TargetNetworkAPI):
@@ -17,7 +17,7 @@ class DDPGModule(TorchRLModule, TargetNetworkAPI):
     def setup(self) -> None:
         chosen: Any = self.model_config
         states, actions = cast(Any, (self.observation_space, self.action_space))
-        shape = shape_of(states, actions, chosen["hidden"])
+        shape = agent_shape(states, actions, chosen["hidden"])
         self.agent = new_agent(shape, chosen["seed"])
 
     def make_target_networks(self) -> None:

@@ -16,7 +16,7 @@ from ray.rllib.utils.checkpoints import Checkpointable
 from torch import Tensor
 from torch.nn.utils import vector_to_parameters
 
-from storyray.training.ddpg.play import Envs, Played, play
+from storyray.training.ddpg.episodes import Envs, EpisodeBatch, collect_episodes
 
 
 class DDPGEnvRunner(EnvRunner, Checkpointable):
@@ -30,9 +30,9 @@ class DDPGEnvRunner(EnvRunner, Checkpointable):
         self._envs = cache(config.make_envs or (lambda count: SyncVectorEnv([one] * count)))
         self.module = config.get_rl_module_spec(spaces=self.get_spaces()).build()
 
-    def sample(self, *, actor: Tensor, seeds: Sequence[int], noise: float) -> Played:  # type: ignore[override]
+    def sample(self, *, actor: Tensor, seeds: Sequence[int], noise: float) -> EpisodeBatch:  # type: ignore[override]
         vector_to_parameters(actor, self.module.agent.actor.parameters())
-        return play(self._envs(len(seeds)), self._act, seeds, noise)
+        return collect_episodes(self._envs(len(seeds)), self._act, seeds, noise)
 
     def get_spaces(self) -> dict[str, Any]:
         envs: Envs = self._envs(1)

@@ -12,7 +12,7 @@ def as_rows(transitions: Transitions) -> Tensor:
     return torch.column_stack(list(vars(transitions).values()))
 
 
-class Replay:
+class ReplayBuffer:
     def __init__(self, shape: AgentShape, capacity: int) -> None:
         self._widths = [shape.state, shape.action, 1, shape.state, 1]
         self._rows = torch.empty(capacity, sum(self._widths))
@@ -21,15 +21,16 @@ class Replay:
     def __len__(self) -> int:
         return min(self._added, len(self._rows))
 
-    def __getitem__(self, places: Tensor) -> Transitions:
-        states, actions, rewards, after, terminal = self._rows[places].split(self._widths, dim=1)
-        return Transitions(states, actions, rewards[:, 0], after, terminal[:, 0])
+    def __getitem__(self, indices: Tensor) -> Transitions:
+        columns = self._rows[indices].split(self._widths, dim=1)
+        states, actions, rewards, next_states, terminated = columns
+        return Transitions(states, actions, rewards[:, 0], next_states, terminated[:, 0])
 
     def add(self, rows: Tensor) -> None:
-        """`rows` come from `as_rows`."""
+        """Stores rows made by `as_rows`, overwriting the oldest once the buffer is full."""
         capacity = len(self._rows)
-        places = torch.arange(self._added, self._added + len(rows)) % capacity
-        self._rows[places[-capacity:]] = rows[-capacity:]
+        indices = torch.arange(self._added, self._added + len(rows)) % capacity
+        self._rows[indices[-capacity:]] = rows[-capacity:]
         self._added += len(rows)
 
     def state_dict(self) -> dict[str, Tensor]:

@@ -8,7 +8,7 @@ from storyray.data.anthology import Anthology
 from storyray.models.hardware import using_threads
 from storyray.runs.narrative import NarrativeRun
 from storyray.training.course import Course, Lesson
-from storyray.training.ddpg.engine import Engine, MakeEnvs
+from storyray.training.ddpg.backend import DDPGBackend, MakeEnvs
 from storyray.training.narrative.embedding import Embedding
 from storyray.training.narrative.telling import Telling
 from storyray.training.progress import Progress
@@ -18,7 +18,7 @@ from storyray.training.team import Team
 def train_narrative(
     run: NarrativeRun,
     anthology: Anthology,
-    start: Callable[[MakeEnvs], Engine],
+    start: Callable[[MakeEnvs], DDPGBackend],
     report: Callable[[Progress], None],
     resumed: bool,
     until: str | None = None,

@@ -15,8 +15,8 @@ from storyray.models.randomness import example_keys
 from storyray.runs.narrative import NarrativeRun
 from storyray.runs.narrator import Narrator
 from storyray.training.course import Lesson
-from storyray.training.ddpg.engine import Engine, MakeEnvs
-from storyray.training.ddpg.play import play
+from storyray.training.ddpg.backend import DDPGBackend, MakeEnvs
+from storyray.training.ddpg.episodes import collect_episodes
 from storyray.training.meter import Meter
 from storyray.training.narrative.environment import OwnRewards, StoryVectorEnv
 from storyray.training.progress import format_sample
@@ -50,14 +50,14 @@ class Telling(Lesson):
         run: NarrativeRun,
         anthology: Anthology,
         team: Team,
-        start: Callable[[MakeEnvs], Engine],
+        start: Callable[[MakeEnvs], DDPGBackend],
     ) -> None:
         settings, narrator = run.settings, Narrator(run)
         own = OwnRewards(settings.rewards, narrator.space.sentences)
         make_envs = partial(StoryVectorEnv, narrator.rules, settings.reward, own=own)
         self._run, self._anthology, self._sentences = run, anthology, narrator.space.sentences
-        self._engine, self._envs = start(make_envs), make_envs(_TRIAL_STORIES)
-        self._actor = self._engine.student.target.actor
+        self._backend, self._envs = start(make_envs), make_envs(_TRIAL_STORIES)
+        self._actor = self._backend.trainer.target.actor
         self._untrained = copy.deepcopy(self._actor)
         self._best, self._resemblance = _Best(self._actor), Resemblance(anthology)
         self.steps, self.every, self.meter = (
@@ -65,14 +65,14 @@ class Telling(Lesson):
             settings.ddpg.check_every,
             Meter(team),
         )
-        self.state = {"student": self._engine.student, "best": self._best}
+        self.state = {"student": self._backend.trainer, "best": self._best}
 
     def begin(self) -> dict[str, float]:
         self.consider(0, figures := self.validate(0))
         return figures
 
     def step(self, index: int) -> None:
-        for name, value in self._engine.round().items():
+        for name, value in self._backend.train_round().items():
             self.meter.add(name, value)
 
     def validate(self, done: int) -> dict[str, float]:
@@ -98,7 +98,7 @@ class Telling(Lesson):
 
     def _try(self, actor: Actor, split: str) -> dict[str, float]:
         seeds = example_keys(_TRIAL_STORIES, split).abs().tolist()
-        played, stories = play(self._envs, actor, seeds, noise=0), self._stories()
+        played, stories = collect_episodes(self._envs, actor, seeds, noise=0), self._stories()
         alike = self._resemblance(stories, self._anthology.part(split))
         return {
             "return": played.means["return"],

@@ -9,7 +9,7 @@ from storyray.config.narrative import RewardSettings
 from storyray.models.narrative.drafts import END, Drafts
 from storyray.models.narrative.skipgram import Parts
 from storyray.runs.narrator import Narrator
-from storyray.training.ddpg.play import play
+from storyray.training.ddpg.episodes import collect_episodes
 from storyray.training.narrative.environment import StoryEnv, StoryVectorEnv
 from tests.scripts import step_of
 
@@ -86,7 +86,7 @@ def test_the_reward_is_the_sum_of_its_terms_and_each_has_its_own_scale(narrator)
 
     def totals(**scales):
         envs = StoryVectorEnv(rules, RewardSettings(**dict.fromkeys(TERMS, 1) | scales), 40)
-        return play(
+        return collect_episodes(
             envs, lambda _: torch.zeros(40, *envs.single_action_space.shape), range(40), 1
         ).means
 
@@ -102,7 +102,7 @@ def test_a_story_does_not_depend_on_its_batch_and_repeats_no_event(narrator):
     def stories(seeds):
         envs = StoryVectorEnv(narrator.rules, RewardSettings(), len(seeds))
         action = np.zeros(envs.action_space.shape, np.float32)
-        play(envs, lambda _: torch.from_numpy(action), seeds, noise=0.6)
+        collect_episodes(envs, lambda _: torch.from_numpy(action), seeds, noise=0.6)
         return envs.drafts.stories()
 
     together = stories(list(range(12)))
