@@ -6,9 +6,16 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import TextIO
 
+from storyray.data.incomplete import Incomplete
 from storyray.data.layouts import EXPECTED, Layout, plain_name, role_of
 from storyray.data.sentences import SentenceSplitter, is_terminated
-from storyray.data.story import Story, bounded_lines, require_decoded
+from storyray.data.story import (
+    MAX_ROW_CHARACTERS,
+    Story,
+    bounded_lines,
+    require_decoded,
+    row_too_long,
+)
 from storyray.errors import StoryrayError
 
 _HEADER_SEARCH_LINES = 30
@@ -63,10 +70,12 @@ def find_header(
     )
 
 
-def read_delimited(file: TextIO, name: str, split_text: SentenceSplitter) -> Iterator[Story]:
+def read_delimited(
+    file: TextIO, name: str, split_text: SentenceSplitter
+) -> Iterator[Story | Incomplete]:
     header = find_header(file, name)
     if header is None:
-        first = next((line.strip() for line in file if line.strip()), None)
+        first = next((line.strip() for line in bounded_lines(file) if line.strip()), None)
         if first is None:
             return
         raise StoryrayError(f"{name}, line 1: no header found in {first[:80]!r}. {EXPECTED}")
@@ -116,19 +125,27 @@ def _is_quoted(file: TextIO, name: str, header: Header) -> bool:
 
 
 def _rows(file: TextIO, name: str, header: Header, quoted: bool) -> Iterator[tuple[str, list[str]]]:
+    line, size = header.line + 1, 0
+
+    def lines() -> Iterator[str]:
+        nonlocal size  # of the row so far, whose quoted cells may hold line breaks
+        for text in islice(bounded_lines(file), header.line, None):
+            if (size := size + len(text)) > MAX_ROW_CHARACTERS:
+                raise row_too_long(f"{name}, line {line}")
+            yield text
+
     file.seek(0)
     reader = csv.reader(
-        islice(file, header.line, None),
+        lines(),
         delimiter=header.separator,
         quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
         skipinitialspace=True,
         strict=True,
     )
-    line = header.line + 1
     try:
         for row in reader:
             yield f"{name}, line {line}", row
-            line = header.line + reader.line_num + 1
+            line, size = header.line + reader.line_num + 1, 0
     except csv.Error:
         raise StoryrayError(
             f"{name}, line {line}: a quote is unclosed or out of place, or a cell is too long. "

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from storyray.data.incomplete import Incomplete
 from storyray.data.sentences import SentenceSplitter, is_terminated
 from storyray.data.story import Story, clean
 from storyray.errors import StoryrayError
@@ -23,6 +24,10 @@ _ROLES = {
     "ending": re.compile(r"ending()"),
 }
 _LIKE_AN_ENDING = re.compile("sent|ending|continu|complet|target|response|output|next")
+
+
+class MissingColumn(StoryrayError):
+    """The columns lack a part of a story."""
 
 
 def role_of(column: str) -> tuple[str, int] | None:
@@ -70,12 +75,12 @@ class Layout:
             places[name] = [place for _, place in sorted(numbered)]
             if numbers and (numbers[0] > 1 or numbers != list(range(numbers[0], numbers[-1] + 1))):
                 listed = ", ".join(repr(columns[place]) for place in places[name])
-                raise StoryrayError(f"{origin}: a column is missing or doubled among {listed}.")
+                raise MissingColumn(f"{origin}: a column is missing or doubled among {listed}.")
         if not places["sentence"] and not places["whole"]:
             listed = ", ".join(repr(column[:40]) for column in columns[:10])
-            raise StoryrayError(f"{origin}: no story among the columns {listed}. {EXPECTED}")
+            raise MissingColumn(f"{origin}: no story among the columns {listed}. {EXPECTED}")
         if len(places["candidate"]) != 2 and (places["candidate"] or places["answer"]):
-            raise StoryrayError(f"{origin}: Story Cloze items need two candidate columns.")
+            raise MissingColumn(f"{origin}: Story Cloze items need two candidate columns.")
         whole, ending, answer = (next(iter(places[n]), None) for n in ("whole", "ending", "answer"))
         names = list(map(plain_name, columns))
 
@@ -104,27 +109,63 @@ class Layout:
         single = (place or 0 for place in (self.whole, self.ending, self.answer))
         return 1 + max(*self.sentences, *self.candidates, *single)
 
-    def story(self, row: Sequence[Any], origin: str, split_text: SentenceSplitter) -> Story:
+    @property
+    def places(self) -> list[int]:
+        """Of all the columns that are read."""
+        single = (self.whole, self.ending, self.answer, self.topic, self.pair)
+        every = {*self.sentences, *self.candidates, *self.doubtful, *single}
+        return sorted(place for place in every if place is not None)
+
+    def story(
+        self, row: Sequence[Any], origin: str, split_text: SentenceSplitter
+    ) -> Story | Incomplete:
+        sentences = self._sentences(row, origin, split_text)
+        self._require_no_other_ending(row, origin)
+        candidates = self._candidates(row, origin)
+        ending = None if self.ending is None else _text(row[self.ending], "the ending", origin)
+        if missing := self._missing_part(sentences, ending, candidates):
+            # Choices among unanswered items are matched to the rows by their order.
+            if candidates and self.answer is None:
+                raise StoryrayError(f"{origin}: {missing} is empty.")
+            return Incomplete(f"{origin}: {missing} is empty")
+        if ending:
+            self._add_ending(sentences, ending, split_text(ending))
+        answer = self._answer(row, origin) if candidates else None
+        return Story(tuple(sentences), origin, candidates, answer, self._topic(row, origin))
+
+    def _sentences(
+        self, row: Sequence[Any], origin: str, split_text: SentenceSplitter
+    ) -> list[str]:
+        """Empty cells at the end make a shorter story."""
         if self.whole is None:
-            names = [self.columns[place] for place in self.sentences]
-            sentences = _sentences([row[place] for place in self.sentences], names, origin)
-        elif isinstance(cell := row[self.whole], list):
-            sentences = _sentences(cell, [f"sentence {n + 1}" for n in range(len(cell))], origin)
-        else:
-            text = _text(cell, self.columns[self.whole], origin)
+            cells = [row[place] for place in self.sentences]
+        elif not isinstance(cells := row[self.whole], list):
+            text = _text(cells, self.columns[self.whole], origin)
             if _PRINTED_LIST.fullmatch(text):
                 raise StoryrayError(
                     f"{origin}: a list was saved as text. Save lists as JSON Lines or Parquet."
                 )
-            sentences = split_text(text)
-        if self.ending is not None:
-            if not (ending := _text(row[self.ending], "the ending", origin)):
-                raise StoryrayError(f"{origin}: the ending is empty.")
-            self._add_ending(sentences, ending, split_text(ending))
-        self._require_no_other_ending(row, origin)
-        candidates = self._candidates(row, origin)
-        answer = self._answer(row, origin) if candidates else None
-        return Story(tuple(sentences), origin, candidates, answer, self._topic(row, origin))
+            return split_text(text)
+        texts = [_text(cell, self._name(number), origin) for number, cell in enumerate(cells)]
+        while texts and not texts[-1]:
+            texts.pop()
+        return texts
+
+    def _name(self, sentence: int) -> str:
+        if self.whole is None:
+            return self.columns[self.sentences[sentence]]
+        return f"sentence {sentence + 1}"
+
+    def _missing_part(
+        self, sentences: list[str], ending: str | None, candidates: tuple[str, ...]
+    ) -> str | None:
+        if "" in sentences:
+            return self._name(sentences.index(""))
+        if "" in candidates:
+            return "a candidate ending"
+        if ending == "":
+            return "the ending"
+        return None if sentences or ending else "the story"
 
     def _add_ending(self, sentences: list[str], ending: str, told: list[str]) -> None:
         # Any other column but a context may hold the whole story already.
@@ -146,10 +187,7 @@ class Layout:
         match row[self.pair] if self.pair is not None and self.pair < len(row) else None:
             case [str(), str()] as both:
                 cells = list(both)
-        candidates = tuple(_text(cell, "a candidate ending", origin) for cell in cells)
-        if not all(candidates):
-            raise StoryrayError(f"{origin}: a candidate ending is empty.")
-        return candidates
+        return tuple(_text(cell, "a candidate ending", origin) for cell in cells)
 
     def _topic(self, row: Sequence[Any], origin: str) -> str:
         """A column of that name that holds lists or records is some other column."""
@@ -162,16 +200,6 @@ class Layout:
             hint = " Labels of 0 and 1 need 1 added." if label == "0" else ""
             raise StoryrayError(f"{origin}: the answer is {label[:40]!r}, not 1 or 2.{hint}")
         return int(label[0]) if label else None
-
-
-def _sentences(cells: Sequence[Any], names: Sequence[str], origin: str) -> list[str]:
-    """Empty cells at the end make a shorter story. One in the middle is a lost sentence."""
-    texts = [_text(cell, name, origin) for cell, name in zip(cells, names, strict=True)]
-    while texts and not texts[-1]:
-        texts.pop()
-    if "" in texts:
-        raise StoryrayError(f"{origin}: {names[texts.index('')]} is empty, but a later one is not.")
-    return texts
 
 
 def _text(cell: Any, name: str, origin: str) -> str:

@@ -8,14 +8,18 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import Any, TextIO, TypeVar
 
 import fsspec
 
 from storyray.data.delimited import find_header, read_delimited
+from storyray.data.hub import read_hub
+from storyray.data.incomplete import Incomplete, leave_out
+from storyray.data.json_files import json_records
 from storyray.data.plain import read_plain
-from storyray.data.records import read_hub, read_json, read_parquet
+from storyray.data.records import parquet_records, read_records
 from storyray.data.rules import CURRENT_RULES, RULES, DataRules
 from storyray.data.sample import sample_stories
 from storyray.data.scheherazade import read_story_file
@@ -37,14 +41,19 @@ _PAPERWORK = re.compile(r"(readme|licen[cs]e)([._-].*)?", re.IGNORECASE)
 _HUB_NAME = re.compile(r"([\w-]+)/[\w.-]+(:\w+)?")
 
 
-def read_stories(data: str | Place, *, rules: int = CURRENT_RULES) -> Generator[Story, None, None]:
-    """Streams the stories of a file, a folder, a URI, a Hub data set or the bundled `sample`."""
-    empty = True
-    for story in _read(str(data), RULES[rules]):
-        empty = False
-        yield story
-    if empty:
-        raise StoryrayError(f"{public_name(data)}: it holds no stories.")
+def read_stories(
+    data: str | Place, *, rules: int = CURRENT_RULES, stream: bool = False
+) -> Generator[Story, None, None]:
+    """Yields the stories of a file, a folder, a URI, a Hub data set or the bundled `sample`.
+
+    A few rows with an empty cell are left out and counted. `rules` is a run's `data_rules`.
+    `stream` fetches a Hub data set only as far as it is read.
+    """
+    with closing(leave_out(_read(str(data), RULES[rules], stream))) as stories:
+        if (first := next(stories, None)) is None:
+            raise StoryrayError(f"{public_name(data)}: it holds no stories.")
+        yield first
+        yield from stories
 
 
 def read_whole_stories(
@@ -53,36 +62,27 @@ def read_whole_stories(
     """As `read_stories`, where each must have an ending, of its own or to choose.
 
     Large corpora hold a few stories with no full stops, which read as one sentence. Those are left
-    out and counted. More than a few mean that the file is being misread.
+    out and counted.
     """
-    first, short, kept = "", 0, 0
-    with closing(read_stories(data, rules=rules)) as stories:
-        for story in stories:
-            if len(story.sentences) > 1 or story.candidates:
-                kept += 1
-                yield story
-            else:
-                short += 1
-                first = first or f"{story.origin}: only one sentence, {story.sentences[0][:60]!r}"
-            if kept == limit or short > _SHORT_SHARE * max(kept + short, 10_000):
-                break
-    if short > _SHORT_SHARE * (total := kept + short) and kept != limit:
-        raise StoryrayError(f"{first}. A story needs at least two: a context and an ending.")
-    if short:
-        log.warning(
-            f"Left out {short} of {total} stories that have no ending. The first is {first}."
-        )
+    checked = (
+        story
+        if len(story.sentences) > 1 or story.candidates
+        else Incomplete(f"{story.origin}: only one sentence, {story.sentences[0][:60]!r}")
+        for story in read_stories(data, rules=rules, stream=limit is not None)
+    )
+    cure = "A story needs at least two: a context and an ending."
+    return islice(leave_out(checked, "stories that have no ending", cure, _SHORT_SHARE), limit)
 
 
-def _read(data: str, rules: DataRules) -> Iterator[Story]:
+def _read(data: str, rules: DataRules, stream: bool) -> Iterator[Story | Incomplete]:
     if data == SAMPLE and not Path(data).exists():
         yield from sample_stories()
     elif _is_hub_name(data):
-        yield from read_hub(data, rules)
+        yield from read_hub(data, rules, stream)
     else:
         read = partial(_read_file, split_text=rules.split_text)
-        for topic, story in read_files(data, SUFFIXES, read):
-            yield story if story.topic else replace(story, topic=topic)
+        for topic, row in read_files(data, SUFFIXES, read):
+            yield row if isinstance(row, Incomplete) or row.topic else replace(row, topic=topic)
 
 
 def read_files(
@@ -161,17 +161,19 @@ def _files(
     return files
 
 
-def _read_file(stream: Any, name: str, split_text: SentenceSplitter) -> Iterator[Story]:
+def _read_file(
+    stream: Any, name: str, split_text: SentenceSplitter
+) -> Iterator[Story | Incomplete]:
     suffix = PurePosixPath(name).suffix.lower()
     if suffix == ".parquet":
-        return read_parquet(stream, name, split_text)
+        return read_records(parquet_records(stream, name), split_text)
     if suffix not in (*SUFFIXES, ""):
         raise StoryrayError(f"{name}: cannot read {suffix} files. Use {', '.join(SUFFIXES)}.")
     text = as_text(stream)
     if suffix == ".story":
         return read_story_file(text, name)
     if suffix in (".jsonl", ".ndjson", ".json"):
-        return read_json(text, name, suffix == ".json", split_text)
+        return read_records(json_records(text, name, whole=suffix == ".json"), split_text)
     if suffix in (".csv", ".tsv"):
         return read_delimited(text, name, split_text)
     header = find_header(text, name)  # spreadsheets save tables as .txt too

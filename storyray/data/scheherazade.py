@@ -1,49 +1,78 @@
 """The SCHEHERAZADE corpus's files: a line is `<id> <sentence>`, and `###` ends a group of them."""
 
+import logging
 import re
 from collections.abc import Iterator
+from itertools import islice
 from typing import TextIO
 
-from storyray.data.story import Story, bounded_lines, clean, require_short
+from storyray.data.incomplete import Incomplete
+from storyray.data.story import MAX_ROW_CHARACTERS, Story, bounded_lines, clean, require_short
 from storyray.errors import StoryrayError
+
+log = logging.getLogger(__name__)
 
 _RULE = re.compile(r"#{3,}")
 _ID = re.compile(r"\d+[.):,;]?(?: |$)")
+_GROUPS_THAT_DECIDE = 20_000
+
+Lines = list[tuple[str, str]]  # where each is, and its text
 
 
-def read_story_file(file: TextIO, name: str) -> Iterator[Story]:
-    for origin, sentences in _groups(file, name, labelled=False):
-        yield Story(sentences, origin)
+def read_story_file(file: TextIO, name: str) -> Iterator[Story | Incomplete]:
+    for lines in _groups_without_ids(file, name, labelled=False):
+        if empty := [origin for origin, text in lines if not text]:
+            yield Incomplete(f"{empty[0]}: the line has an id and no sentence")
+        else:
+            yield Story(tuple(text for _, text in lines), lines[0][0])
 
 
 def read_gold_file(file: TextIO, name: str) -> Iterator[tuple[str, ...]]:
     """Clusters of sentences that mean the same event. `@ label` opens one."""
-    if not any(line.lstrip().startswith("@") for line in file):
+    if not any(line.lstrip().startswith("@") for line in bounded_lines(file)):
         raise StoryrayError(f"{name}: no line opens a cluster with @. Give the .gold files.")
+    empty = 0
+    for lines in _groups_without_ids(file, name, labelled=True):
+        yield (sentences := tuple(text for _, text in lines if text))
+        empty += len(lines) - len(sentences)
+    if empty:
+        log.warning(f"{name}: left out {empty} lines that have an id and no sentence.")
+
+
+def _groups_without_ids(file: TextIO, name: str, labelled: bool) -> Iterator[Lines]:
+    # The ids say nothing, so a file may leave them out. Then a leading number is part of the text.
+    first = islice(_groups(file, name, labelled), _GROUPS_THAT_DECIDE)
+    has_ids = sum(1 if _ID.match(text) else -1 for lines in first for _, text in lines) > 0
+    for lines in _groups(file, name, labelled):
+        yield [(at, _without_id(at, text)) for at, text in lines] if has_ids else lines
+
+
+def _groups(file: TextIO, name: str, labelled: bool) -> Iterator[Lines]:
     file.seek(0)
-    return (sentences for _, sentences in _groups(file, name, labelled=True))
-
-
-def _groups(file: TextIO, name: str, labelled: bool) -> Iterator[tuple[str, tuple[str, ...]]]:
-    groups: list[list[tuple[str, str]]] = [[]]
+    lines: Lines = []
     size = 0
     for number, line in enumerate(bounded_lines(file), start=1):
         text = clean(line, origin := f"{name}, line {number}")
         if _RULE.fullmatch(text) or (labelled and text.startswith("@")):
-            groups.append([])
-            size = 0
+            if lines:
+                yield lines
+            lines, size = [], 0
         elif text:
-            groups[-1].append((origin, text))
-            require_short(0 if labelled else (size := size + len(text)), groups[-1][0][0])
-    # The ids say nothing, so a file may leave them out. Then a leading number is part of the text.
-    numbered = [bool(_ID.match(text)) for group in groups for _, text in group]
-    has_ids = 2 * sum(numbered) > len(numbered)
-    for group in filter(None, groups):
-        yield group[0][0], tuple(_without_id(*line) if has_ids else line[1] for line in group)
+            lines.append((origin, text))
+            size += len(text)
+            if not labelled:
+                require_short(size, lines[0][0])
+            elif size > MAX_ROW_CHARACTERS:
+                raise StoryrayError(
+                    f"{lines[0][0]}: the cluster runs on beyond the limit of "
+                    f"{MAX_ROW_CHARACTERS:,} characters. Open each cluster with @."
+                )
+    if lines:
+        yield lines
 
 
 def _without_id(origin: str, text: str) -> str:
-    if not (match := _ID.match(text)) or match.end() == len(text):
+    if not (match := _ID.match(text)):
         raise StoryrayError(
             f"{origin}: {text[:60]!r} is not an id and a sentence, as the file's other lines are."
         )

@@ -12,6 +12,8 @@ MAX_SENTENCE_CHARACTERS = 1000
 MAX_SENTENCES = 200
 MAX_STORY_CHARACTERS = 2 * MAX_SENTENCES * MAX_SENTENCE_CHARACTERS
 """As it is saved, with room for white space. Longer text is refused before any work on it."""
+MAX_ROW_CHARACTERS = 10 * MAX_STORY_CHARACTERS
+"""Of a row or a record, with room for escapes and for columns that are not read."""
 
 _UNDECODED = re.compile("[\x00\ud800-\udfff]")
 _COLOURS = re.compile("\x1b\\[[0-9;]*m")
@@ -59,8 +61,15 @@ def printable(text: str) -> str:
 
 
 def bounded_lines(file: TextIO) -> Iterator[str]:
-    """A line that is too long comes in pieces, of which `clean` refuses the first."""
-    return iter(lambda: file.readline(MAX_STORY_CHARACTERS + 1), "")
+    """A line that is too long comes in pieces, of which the caller must refuse the first."""
+    return iter(lambda: file.readline(MAX_ROW_CHARACTERS + 1), "")
+
+
+def row_too_long(origin: str) -> StoryrayError:
+    return StoryrayError(
+        f"{origin}: the row runs on beyond the limit of {MAX_ROW_CHARACTERS:,} characters. Save "
+        "each story as a row or record of its own, without any large columns."
+    )
 
 
 def require_short(characters: int, origin: str) -> None:

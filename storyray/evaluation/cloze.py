@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
+from storyray.data.incomplete import Incomplete, leave_out
 from storyray.data.reading import read_stories
 from storyray.data.seen import SeenSentences
 from storyray.data.space import WordSpace
@@ -38,10 +39,13 @@ def read_cloze(data: str | Path) -> list[Story]:
             raise StoryrayError(
                 f"{item.origin}: this is a plain story. A cloze item has two endings to it."
             )
-        if (item.answer is None) != (items[0].answer is None):
-            blank = item if item.answer is None else items[0]
-            raise StoryrayError(f"{blank.origin}: the answer is missing, and other items have one.")
-    return items
+    if all(item.answer is None for item in items):
+        return items
+    checked = (
+        item if item.answer else Incomplete(f"{item.origin}: the answer is missing")
+        for item in items
+    )
+    return list(leave_out(checked, "items that have no answer", "Other items have one."))
 
 
 def warn_of_leaks(items: Sequence[Story], seen: SeenSentences) -> None:

@@ -40,10 +40,12 @@ def test_a_story_file_reads_the_same_however_it_was_saved(tmp_path, content):
     ]
 
 
-@pytest.mark.parametrize("line", ["My stories", "17"])
-def test_a_line_unlike_the_others_is_refused_by_number(tmp_path, line):
+@pytest.mark.parametrize(
+    ("line", "cause"), [("My stories", "not an id and a"), ("17", "an id and no")]
+)
+def test_a_line_unlike_the_others_is_refused_by_number(tmp_path, line, cause):
     (tmp_path / "a.story").write_text(f"{line}\n{CLEAN}")
-    with pytest.raises(StoryrayError, match=r"a\.story, line 1: .* not an id and a sentence"):
+    with pytest.raises(StoryrayError, match=rf"a\.story, line 1: .* {cause} sentence"):
         read(tmp_path)
 
 

@@ -1,3 +1,4 @@
+import io
 import json
 
 import fsspec
@@ -8,7 +9,9 @@ import pytest
 from storyray.config.endings import DataSettings
 from storyray.data.preparation import load_stories
 from storyray.data.reading import read_stories, read_whole_stories
+from storyray.data.scheherazade import read_gold_file
 from storyray.errors import StoryrayError
+from storyray.evaluation.cloze import read_cloze
 
 STORIES = [
     ("Dr. Zoë lost her cat, Mimi.", 'She said, "Oh no. Not again!"', "It came back."),
@@ -112,29 +115,6 @@ def test_parquet_folders_and_uris_give_the_same_stories(tmp_path, caplog):
     for data in (tmp_path, tmp_path.as_uri()):
         assert [story.sentences for story in read_stories(data)] == STORIES
     assert "passed over 1 folders or files of other kinds, such as 'c.xlsx'" in caplog.text
-
-
-@pytest.mark.parametrize(
-    ("splits", "name", "read_from"),
-    [
-        (["train", "test"], "owner/set", ["train"]),
-        (["spring2016", "winter2017"], "owner/set", ["spring2016", "winter2017"]),
-        (["validation", "test"], "owner/set:validation", ["validation"]),
-    ],
-)
-def test_a_hub_set_gives_its_training_splits_or_the_one_named(monkeypatch, splits, name, read_from):
-    import datasets
-
-    hub = {
-        "owner/set": {s: datasets.Dataset.from_dict({"text": [f"It is {s}. Yes."]}) for s in splits}
-    }
-    monkeypatch.setattr(datasets, "load_dataset", hub.__getitem__)
-
-    assert [story.sentences for story in read_stories(name)] == [
-        (f"It is {s}.", "Yes.") for s in read_from
-    ]
-    with pytest.raises(StoryrayError, match=f"owner/set:{splits[0]} or"):
-        list(read_stories("owner/set:other"))
 
 
 def test_cells_that_look_like_numbers_or_gaps_stay_text(tmp_path):
@@ -289,6 +269,52 @@ def test_a_rare_story_with_no_ending_is_left_out_and_counted(tmp_path, caplog):
     assert len(stories) == 300
     assert "Left out 1 of 301" in caplog.text
     assert "line 301" in caplog.text
+
+
+ROW, RECORD = "A b.,C d.,E f.", '{"id": 1, "text": "A b. C d."}'
+
+
+@pytest.mark.parametrize(
+    ("name", "header", "whole", "incomplete", "problem"),
+    [
+        ("s.csv", HEADER, ROW, "A b.,,E f.", "sentence2 is empty"),
+        ("s.csv", HEADER, ROW, " ,C d.,E f.", "sentence1 is empty"),
+        ("s.csv", "id,context,ending", ROW, "1,C d.,", "the ending is empty"),
+        ("s.csv", "id,text", "1,A b. C d.", "1,", "the story is empty"),
+        ("s.csv", "context,ending1,ending2,label", f"{ROW},1", "A b.,,C.,1", "a candidate ending"),
+        ("s.jsonl", "", RECORD, '{"id": 1, "text": NaN}', "the story is empty"),
+        ("s.jsonl", "", RECORD, '["A b.", null, "C d."]', "sentence 2 is empty"),
+        ("s.jsonl", "", RECORD, '{"id": 1}', "the record lacks a field"),
+        ("s.story", "", "1 A b.\n2 C d.\n###", "1 A b.\n2\n###", "the line has an id and no"),
+    ],
+)
+def test_a_few_rows_with_an_empty_cell_are_left_out_and_many_are_refused(
+    tmp_path, caplog, name, header, whole, incomplete, problem
+):
+    assert len(read(tmp_path, name, lines(header, *[whole] * 50, incomplete, *[whole] * 49))) == 99
+    assert "Left out 1 of 100 rows" in caplog.text
+    assert problem in caplog.text
+
+    with pytest.raises(StoryrayError, match=f"{problem}.* 10 among the first 100"):
+        read(tmp_path, name, lines(header, *[whole] * 90, *[incomplete] * 10))
+
+
+def test_a_cloze_item_is_left_out_only_where_no_choice_would_move_to_another_row(tmp_path, caplog):
+    file = tmp_path / "s.csv"
+    file.write_text(lines("context,ending1,ending2,label", *[f"{ROW},1"] * 99, f"{ROW},"))
+    assert len(read_cloze(file)) == 99
+    assert "Left out 1 of 100 items that have no answer" in caplog.text
+
+    file.write_text(lines("context,ending1,ending2", *[ROW] * 99, "A b.,,E f."))
+    with pytest.raises(StoryrayError, match="line 101: a candidate ending is empty"):
+        read_cloze(file)
+
+
+def test_a_gold_line_with_no_sentence_is_left_out_and_counted(caplog):
+    clusters = read_gold_file(io.StringIO(lines("@ a", "1 A b.", "2", "3 C d.")), "s.gold")
+
+    assert list(clusters) == [("A b.", "C d.")]
+    assert "left out 1 lines" in caplog.text
 
 
 def test_records_that_hold_nothing_are_counted(tmp_path, caplog):

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import zipfile
 
 import openpyxl
 import pytest
@@ -159,6 +160,26 @@ def test_an_answer_that_is_unclear_is_refused_with_its_place(study, sheet, colum
 
     with pytest.raises(StoryrayError, match=message):
         score_study(study)
+
+
+def test_a_stray_cell_in_a_workbooks_far_corner_changes_no_answer(study):
+    fill(study, save_workbook)
+    expected, file = score_study(study), next(study.rglob("*.xlsx"))
+    book = openpyxl.load_workbook(file)
+    book.active["XFD100000"] = "oops"
+    book.save(file)
+
+    assert score_study(study) == expected
+
+
+def test_a_huge_sheet_is_refused(study):
+    (study / "huge.csv").write_text("item,score\n" + "1," * 2_000_001)
+    with zipfile.ZipFile(study / "huge.xlsx", "w", zipfile.ZIP_DEFLATED, compresslevel=1) as book:
+        book.writestr("xl/sharedStrings.xml", bytes(64_000_001))
+
+    for name, message in (("huge.csv", "line 2: the row runs on"), ("huge.xlsx", "limit of 64 MB")):
+        with pytest.raises(StoryrayError, match=message):
+            score_study(study, [study / name])
 
 
 def test_two_versions_of_a_sheet_that_disagree_are_refused(study):

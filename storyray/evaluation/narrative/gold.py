@@ -31,12 +31,15 @@ class Gold:
         """A file's clusters are for the topic of its name, or for every topic if none has that."""
         topics, events = anthology.topics, set(anthology.events)
         clusters: dict[str, dict[str, int]] = {topic: {} for topic in topics}
-        found = list(read_files(str(data), (".gold",), _read))
+        found = [
+            (name, [text for text in sentences if text in events])
+            for name, sentences in read_files(str(data), (".gold",), _read)
+        ]
         named = {name.casefold() for name, _ in found} & set(topics)
         for number, (name, sentences) in enumerate(found):
             for topic in topics:
                 if not named or topic == name.casefold():
-                    clusters[topic] |= {text: number for text in sentences if text in events}
+                    clusters[topic] |= dict.fromkeys(sentences, number)
         met = Counter(
             pair
             for tale in anthology.tales

@@ -4,7 +4,10 @@ import re
 import unicodedata
 import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 from storyray.data.delimited import find_header, read_rows, repeats_header
 from storyray.data.layouts import plain_name
@@ -13,6 +16,7 @@ from storyray.errors import StoryrayError
 
 _READ = (".csv", ".tsv", ".txt", ".xlsx")
 _UNREAD = (".xls", ".xlsm", ".ods", ".numbers")
+_MAX_WORKBOOK_MB, _MAX_COLUMNS, _HEADER_SEARCH_ROWS = 64, 256, 1000
 
 Row = tuple[str, list[str]]  # where it is, and its cells
 Columns = Mapping[str, Callable[[str, str], str]]
@@ -73,11 +77,11 @@ def _answered(place: Path, asked: Sequence[str]) -> Iterator[tuple[str, str, str
     for file in _files(place):
         try:
             read = _workbook if file.suffix.lower() == ".xlsx" else _delimited
-            if not (tables := read(file, is_known)):
+            if (first := next(tables := read(file, is_known), None)) is None:
                 raise StoryrayError(
                     f"{file}: no header with the columns item, and {' or '.join(asked)}."
                 )
-            for table in tables:
+            for table in chain([first], tables):
                 yield from _answers_in(table, asked)
         except OSError as error:
             raise StoryrayError(f"{file}: cannot be read ({error.strerror}).") from None
@@ -98,16 +102,16 @@ def _files(place: Path) -> list[Path]:
     return files
 
 
-def _answers_in(table: Sequence[Row], asked: Sequence[str]) -> Iterator[tuple[str, str, str, str]]:
+def _answers_in(table: Iterator[Row], asked: Sequence[str]) -> Iterator[tuple[str, str, str, str]]:
     """`table` starts with its header."""
-    (where, header), *rows = table
+    where, header = next(table)
     names = [plain_name(cell) for cell in header]
     answers = [place for place, name in enumerate(names) if name in asked]
     if names.count("item") != 1 or not answers or len(answers) > len(set(names) & set(asked)):
         raise StoryrayError(
             f"{where}: a sheet needs one column item, and one {' or '.join(asked)}."
         )
-    for origin, row in rows:
+    for origin, row in table:
         cells = [unicodedata.normalize("NFKC", cell).strip().lstrip("'\ufeff") for cell in row]
         cells += [""] * len(header)
         if any(cells[len(header) :]):
@@ -118,29 +122,45 @@ def _answers_in(table: Sequence[Row], asked: Sequence[str]) -> Iterator[tuple[st
             yield from ((origin, item, names[at], cells[at]) for at in answers if cells[at])
 
 
-def _delimited(file: Path, is_known: Callable[[str], bool]) -> list[list[Row]]:
+def _delimited(file: Path, is_known: Callable[[str], bool]) -> Iterator[Iterator[Row]]:
     # It does not matter what a code page did to the stories. `word` looks after the rest.
     with file.open(encoding="utf-8-sig", errors="replace") as text:
-        if (header := find_header(text, str(file), is_known)) is None:
-            return []
-        first = (f"{file}, line {header.line}", header.columns)
-        return [[first, *read_rows(text, str(file), header)]]
+        if header := find_header(text, str(file), is_known):
+            first = (f"{file}, line {header.line}", header.columns)
+            yield chain([first], read_rows(text, str(file), header))
 
 
-def _workbook(file: Path, is_known: Callable[[str], bool]) -> list[list[Row]]:
+def _workbook(file: Path, is_known: Callable[[str], bool]) -> Iterator[Iterator[Row]]:
     import openpyxl
 
+    with _reading_workbook(file), zipfile.ZipFile(file) as archive:
+        if sum(part.file_size for part in archive.infolist()) > _MAX_WORKBOOK_MB * 10**6:
+            raise StoryrayError(
+                f"{file}: it unpacks to more than the limit of {_MAX_WORKBOOK_MB} MB. Save its "
+                "sheets of answers as CSV."
+            )
+        book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+    with closing(book):
+        for sheet in book.worksheets:
+            first = list(islice(rows := _filled_rows(file, sheet), _HEADER_SEARCH_ROWS))
+            known = [sum(map(is_known, cells)) for _, cells in first]
+            if any(known):
+                yield chain(first[known.index(max(known)) :], rows)
+
+
+def _filled_rows(file: Path, sheet: Any) -> Iterator[Row]:
+    """The bounds keep one stray cell in a far corner from making billions of empty ones."""
+    with _reading_workbook(file):
+        rows = sheet.iter_rows(max_row=2**20, max_col=_MAX_COLUMNS, values_only=True)
+        for number, row in enumerate(rows, start=1):
+            if row.count(None) < len(row):
+                cells = ["" if cell is None else str(cell) for cell in row]
+                yield f"{file}, {sheet.title} row {number}", cells
+
+
+@contextmanager
+def _reading_workbook(file: Path) -> Iterator[None]:
     try:
-        book = openpyxl.load_workbook(file, data_only=True)
+        yield
     except (zipfile.BadZipFile, KeyError, ValueError, SyntaxError):
         raise StoryrayError(f"{file}: this is not an Excel workbook, or it is damaged.") from None
-    tables = []
-    for sheet in book.worksheets:
-        rows = [
-            (f"{file}, {sheet.title} row {number}", ["" if c is None else str(c) for c in row])
-            for number, row in enumerate(sheet.iter_rows(values_only=True), start=1)
-        ]
-        known = [sum(map(is_known, cells)) for _, cells in rows]
-        if any(known):
-            tables.append(rows[known.index(max(known)) :])
-    return tables

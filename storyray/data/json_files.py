@@ -1,0 +1,77 @@
+"""JSON Lines and JSON arrays, read a record at a time, so that a file can be of any size."""
+
+import json
+import re
+from collections.abc import Iterator
+from itertools import count
+from typing import Any, TextIO
+
+from storyray.data.story import MAX_ROW_CHARACTERS, bounded_lines, require_decoded, row_too_long
+from storyray.errors import StoryrayError
+
+_AHEAD = MAX_ROW_CHARACTERS + 100  # so that only a record that is too long is ever cut short
+_PUNCTUATION = re.compile(r"\s*(\[\s*\]|.?)\s*")
+
+
+def json_records(file: TextIO, name: str, whole: bool) -> Iterator[tuple[str, Any]]:
+    """Each record, after where it is. `whole` says that the file's name promises one array."""
+    start = file.read(_AHEAD).lstrip()
+    file.seek(0)
+    if re.match(r"\{[ \t]*\n", start):
+        raise StoryrayError(
+            f"{name}, line 1: a record runs over several lines. Save one array of records, or "
+            "JSON Lines with one on each line."
+        )
+    # A line of JSON Lines can be an array too, of sentences. A whole file is one of records.
+    if re.match(r"\[\s*[\[{\]]|\[[ \t]*\n", start) or (
+        whole and start.startswith("[") and not re.search(r"\n[ \t]*\[", start)
+    ):
+        return _array_items(file, name)
+    return _lines(file, name)
+
+
+def _lines(file: TextIO, name: str) -> Iterator[tuple[str, Any]]:
+    for number, line in enumerate(bounded_lines(file), start=1):
+        origin = f"{name}, line {number}"
+        if len(line) > MAX_ROW_CHARACTERS:
+            raise row_too_long(origin)
+        require_decoded(line, origin)
+        if text := line.lstrip("\ufeff").rstrip():
+            try:
+                yield origin, json.loads(text)
+            except (RecursionError, ValueError) as error:
+                raise _invalid(error, origin) from None
+
+
+def _array_items(file: TextIO, name: str) -> Iterator[tuple[str, Any]]:
+    decoder, text, start, lines_passed = json.JSONDecoder(), "", 0, 0
+    for number in count(1):
+        if len(text) - start < _AHEAD and (more := file.read(_AHEAD)):
+            lines_passed += text.count("\n", 0, start)
+            text, start = text[start:] + more, 0
+        origin, before = f"{name}, row {number}", _PUNCTUATION.match(text, start)
+        assert before is not None
+        try:
+            if before[1].endswith("]") and before.end() == len(text):
+                return
+            if before[1] != ("[" if number == 1 else ","):
+                raise json.JSONDecodeError("Expecting ',' or a last ']'", text, before.start(1))
+            record, end = decoder.raw_decode(text, before.end())
+        except json.JSONDecodeError as error:
+            reached = len(text) if error.msg.startswith("Unterminated") else error.pos
+            if reached - start > MAX_ROW_CHARACTERS:
+                raise row_too_long(origin) from None
+            raise _invalid(error, f"{name}, line {lines_passed + error.lineno}") from None
+        except (RecursionError, ValueError) as error:
+            raise _invalid(error, origin) from None
+        if end - start > MAX_ROW_CHARACTERS:
+            raise row_too_long(origin)
+        require_decoded(text[start:end], origin)
+        yield origin, record
+        start = end
+
+
+def _invalid(error: Exception, origin: str) -> StoryrayError:
+    if isinstance(error, json.JSONDecodeError):
+        return StoryrayError(f"{origin}: not valid JSON ({error.msg}).")
+    return StoryrayError(f"{origin}: nested too deeply, or a number too long.")

@@ -1,0 +1,76 @@
+"""`datasets` itself reads a local folder that is laid out as a Hub repository is."""
+
+import json
+from pathlib import Path
+
+import datasets
+import pytest
+import yaml
+
+from storyray import StoryrayError, read_stories
+from storyray.config.endings import DataSettings
+from storyray.data import reading
+from storyray.data.preparation import load_stories
+from storyray.data.rules import CURRENT_RULES, RULES
+
+DAMAGED = None
+"""In place of a number of stories: a file that fails whatever fetches and reads it."""
+
+
+@pytest.fixture
+def publish(tmp_path, monkeypatch):
+    """Makes `owner/set`, given the number of stories in each file of each split."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(reading, "_is_hub_name", lambda data: True)
+    monkeypatch.setattr(datasets.config, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr(datasets.config, "HF_DATASETS_CACHE", tmp_path / "cache")
+
+    def publish(**splits):
+        (folder := Path("owner/set")).mkdir(parents=True)
+        for split, sizes in splits.items():
+            for part, size in enumerate(sizes):
+                rows = (json.dumps({"text": f"It is {split} {n}. Yes."}) for n in range(size or 0))
+                (folder / f"{split}-{part}.jsonl").write_text("\n".join(rows) or '{"text": ')
+        files = [{"split": split, "path": f"{split}-*"} for split in splits]
+        card = yaml.safe_dump({"configs": [{"config_name": "default", "data_files": files}]})
+        (folder / "README.md").write_text(f"---\n{card}---\n")
+
+    return publish
+
+
+def splits_read(name, **options):
+    return [story.sentences[0].split()[2] for story in read_stories(name, **options)]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_only_the_training_splits_or_the_one_named_are_fetched(publish, stream):
+    publish(spring=[2], eval=[DAMAGED], winter=[1], test=[1])
+
+    assert splits_read("owner/set", stream=stream) == ["spring", "spring", "winter"]
+    assert splits_read("owner/set:test", stream=stream) == ["test"]
+    with pytest.raises(StoryrayError, match="owner/set:eval cannot be read"):
+        splits_read("owner/set:eval", stream=stream)
+    with pytest.raises(StoryrayError, match="as in owner/set:spring or owner/set:eval or"):
+        splits_read("owner/set:other", stream=stream)
+
+
+def test_a_cap_on_the_stories_fetches_no_later_file(publish):
+    publish(train=[10, DAMAGED])
+
+    with load_stories("owner/set", DataSettings(max_stories=5)) as stories:
+        assert (len(stories), stories.capped) == (5, True)
+
+
+def test_a_run_that_began_on_a_split_called_eval_still_reads_it(publish):
+    publish(train=[1], eval=[1], dev=[1])
+
+    assert splits_read("owner/set", rules=1) == ["train", "eval"]
+
+
+def test_a_name_for_held_out_stories_is_known_in_any_case_and_place():
+    held_out = ["eval", "Evaluation", "dev", "val", "TEST", "ood_test", "storyDev", "held_out"]
+    training = ["train", "train_sft", "spring2016", "medieval", "latest", "CONTEST"]
+
+    found = filter(RULES[CURRENT_RULES].held_out_name.search, held_out + training)
+
+    assert list(found) == held_out
