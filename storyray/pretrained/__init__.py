@@ -1,5 +1,7 @@
 """Hugging Face models in storyray's roles. It is imported only by runs that name one."""
 
+import os
+import sys
 from importlib.util import find_spec
 
 from storyray.errors import StoryrayError
@@ -9,3 +11,15 @@ if not (find_spec("transformers") and find_spec("peft")):
         "Pretrained models need the `pretrained` extra. In the clone, run: "
         "pip install '.[pretrained]'"
     )
+
+from transformers.utils import is_kernels_available
+
+# Every process that loads or unpickles a model imports this package first.
+# Asked for safetensors that a repository lacks, `transformers` would have the Hub convert its
+# weights, which opens a pull request on that repository.
+os.environ["DISABLE_SAFETENSORS_CONVERSION"] = "1"
+# By default it also downloads kernels and runs them. Importing GPT-Neo does so whatever the
+# variable says, unless the `kernels` package is out of sight.
+os.environ["USE_HUB_KERNELS"] = "NO"
+sys.modules["kernels"] = None  # type: ignore[assignment]
+is_kernels_available.cache_clear()

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, replace
 from typing import Any
 
-from torch import Tensor
+from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
 from storyray.data.tokenizer import Tokenizer, borrowed_bans
@@ -26,6 +26,7 @@ from storyray.storage import Place
 log = logging.getLogger(__name__)
 
 _LORA_SCALE = 2
+_MAMBAS = ("falcon_h1", "falcon_mamba", "mamba", "mamba2", "nemotron_h")
 
 
 def new_transformer(name: str, lora_rank: int | None, tokenizer: Tokenizer) -> Transformer:
@@ -53,12 +54,27 @@ def tunable(model: Any, lora_rank: int | None) -> Any:
         r=lora_rank,
         lora_alpha=_LORA_SCALE * lora_rank,
         target_modules="all-linear",
+        exclude_modules=_unadaptable(model) or None,
         fan_in_fan_out=any(isinstance(module, Conv1D) for module in model.modules()),
     )
     try:
         return peft.inject_adapter_in_model(config, model).eval()
     except ValueError as error:
-        raise StoryrayError(f"This model takes no LoRA: {error} Tune it in full.") from None
+        raise StoryrayError(
+            f"This model takes no LoRA: {error} Set generator.lora_rank=null."
+        ) from None
+
+
+def _unadaptable(model: Any) -> list[str]:
+    """Linear layers that are not called as such: routers that return their choice of experts too,
+    and the layers whose weights a Mamba block reads directly."""
+    direct = ("out_proj", "dt_proj") if model.config.model_type in _MAMBAS else ()
+    return [
+        name
+        for name, module in model.named_modules()
+        if isinstance(module, nn.Linear)
+        and (name.endswith(direct) or type(module).__name__.endswith("Router"))
+    ]
 
 
 def notes_of(generator: Transformer) -> dict[str, Any]:

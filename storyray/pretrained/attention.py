@@ -121,18 +121,23 @@ def _attend(
     query: Tensor,
     key: Tensor,
     value: Tensor,
-    attention_mask: Any,
+    attention_mask: int | None,
     *,
     layout: Texts | Forks,
     scaling: float | None = None,
-    sliding_window: int | None = None,
     **others: Any,
 ) -> tuple[Tensor, None]:
     if any(others.get(name) is not None for name in ("softcap", "s_aux", "position_bias")):
         raise NotImplementedError("this attention has terms beyond the scaled dot product")
     parts = (part[0].transpose(0, 1) for part in (query, key, value))
     scale = query.shape[3] ** -0.5 if scaling is None else scaling
-    return layout.attend(*parts, scale=scale, window=sliding_window)[None], None
+    return layout.attend(*parts, scale=scale, window=attention_mask)[None], None
+
+
+def _window(*, local_size: int | None = None, **_: Any) -> int | None:
+    """Stands in for a layer's mask. In some families only the mask knows of a sliding window."""
+    return local_size
 
 
 transformers.AttentionInterface.register(IMPLEMENTATION, _attend)
+transformers.AttentionMaskInterface.register(IMPLEMENTATION, _window)

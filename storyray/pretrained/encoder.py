@@ -9,11 +9,18 @@ from torch import Tensor
 
 from storyray.config.endings import DiscriminatorSettings
 from storyray.data.tokenizer import Tokenizer
-from storyray.errors import StoryrayError
 from storyray.models.discriminator import Hierarchy
 from storyray.models.randomness import dropout
 from storyray.models.tokens import FIRST_WORD, is_word, join
-from storyray.pretrained.loading import ENCODER, blank_model, config_of, load_model
+from storyray.pretrained.loading import (
+    ENCODER,
+    blank_model,
+    config_of,
+    load_model,
+    load_tokenizer,
+    reach_of,
+    require_embeddings,
+)
 from storyray.pretrained.tokenizer import borrow_tokenizer
 
 _MOST_TOKENS = 256  # of a sentence
@@ -32,13 +39,15 @@ class EncoderDiscriminator(Hierarchy):
         marked = tokenizer.backend.encode("a")
         own = [place for place, mark in enumerate(marked.special_tokens_mask) if not mark]
         self._marks = marked.ids[: own[0]], marked.ids[own[-1] + 1 :]
+        # RoBERTa's positions begin at 2.
+        self._most_tokens = min(_MOST_TOKENS, reach_of(encoder.config) - len(marked.ids) - 2)
 
     @classmethod
     def new(cls, settings: DiscriminatorSettings) -> "EncoderDiscriminator":
         name = str(settings.encoder)
-        tokenizer, encoder = borrow_tokenizer(name), load_model(name, ENCODER)
-        if getattr(encoder.config, "is_encoder_decoder", False):
-            raise StoryrayError(f"{name} is not a sentence encoder: it has a decoder too.")
+        encoder, theirs = load_model(name, ENCODER), load_tokenizer(name)
+        require_embeddings(name, theirs, encoder, *theirs.encode("a"))
+        tokenizer = borrow_tokenizer(name)
         return cls(encoder, tokenizer, settings.dropout, tuned=settings.encoder_rate > 0)
 
     @classmethod
@@ -59,7 +68,7 @@ class EncoderDiscriminator(Hierarchy):
             tokens.new_tensor(marks).expand(tokens[..., 0].numel(), -1) + FIRST_WORD
             for marks in self._marks
         )
-        words = (tokens * is_word(tokens)).flatten(0, 1)[:, :_MOST_TOKENS]
+        words = (tokens * is_word(tokens)).flatten(0, 1)[:, : self._most_tokens]
         texts = join(torch.cat([before, words], dim=1), after)
         real = is_word(texts)
         hidden = self.encoder(

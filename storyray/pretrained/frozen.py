@@ -8,7 +8,14 @@ from torch import Tensor
 
 from storyray.data.space import Vectors
 from storyray.errors import StoryrayError
-from storyray.pretrained.loading import CLASSIFIER, ENCODER, load_model, load_tokenizer
+from storyray.pretrained.loading import (
+    CLASSIFIER,
+    ENCODER,
+    load_model,
+    load_tokenizer,
+    reach_of,
+    require_embeddings,
+)
 
 _READ_AT_ONCE = 128
 _MOST_TOKENS = 512
@@ -17,14 +24,16 @@ _MOST_TOKENS = 512
 class _Reader:
     def __init__(self, name: str, kind: str, device: torch.device) -> None:
         self.name = name
-        self._tokenizer, self._model = load_tokenizer(name), load_model(name, kind).to(device)
+        self._model, self._tokenizer = load_model(name, kind).to(device), load_tokenizer(name)
         if self._tokenizer.pad_token is None:
             raise StoryrayError(f"{name} cannot read texts in batches: it has no padding token.")
+        used = self._tokenizer.pad_token_id, *self._tokenizer.encode("a")
+        require_embeddings(name, self._tokenizer, self._model, *used)
+        self._tokenizer.padding_side = "right"  # or a text's positions would depend on its batch
         config = self._model.config
         if config.pad_token_id is None:  # by which a decoder finds each text's last token
             config.pad_token_id = self._tokenizer.pad_token_id
-        positions = getattr(config, "max_position_embeddings", None) or _MOST_TOKENS
-        self._reach = min(self._tokenizer.model_max_length, positions, _MOST_TOKENS)
+        self._reach = min(self._tokenizer.model_max_length, reach_of(config), _MOST_TOKENS)
 
     def _batches(self, texts: Sequence[str]) -> Iterator[Any]:
         for start in range(0, len(texts), _READ_AT_ONCE):

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from transformers.pytorch_utils import Conv1D
 
 from storyray.errors import StoryrayError
 from storyray.models.generator import NEVER, DecoderState, Readout
@@ -27,6 +28,7 @@ from storyray.models.tokens import (
     previous_tokens,
 )
 from storyray.pretrained.attention import IMPLEMENTATION, Cached, Forks, Texts
+from storyray.pretrained.loading import reach_of
 
 _USUAL_ROWS = 64
 
@@ -73,7 +75,7 @@ class Transformer(nn.Module):
         unwritten = torch.zeros(notation.vocabulary, dtype=torch.bool)
         unwritten[notation.unwritten] = True
         self.register_buffer("unwritten", F.pad(unwritten, (FIRST_WORD, 0)), persistent=False)
-        self.reach: int = getattr(model.config, "max_position_embeddings", None) or 2**20
+        self.reach: int = reach_of(model.config)
         """The most tokens that the model has positions for."""
         self.forks, self.cached_numbers, self._scale = False, 1, 1.0
         self._fit_output_layer()
@@ -81,13 +83,20 @@ class Transformer(nn.Module):
 
     @property
     def output_layer(self) -> tuple[Tensor, Tensor]:
+        """The model's own, less its mean row. That moves all of a token's logits alike, to near
+        zero: GPT-2's lie near -60, where bfloat16 cannot tell them apart."""
         head, device = self.model.get_output_embeddings(), self.unwritten.device
-        own = torch.arange(self.notation.vocabulary, device=device)
+        # A special token may lie beyond the layer's rows. It is never written.
+        own = torch.arange(self.notation.vocabulary, device=device).clamp(max=len(head.weight) - 1)
         rows = F.pad(own, (FIRST_WORD, 0), value=self.notation.closing)
         bias = head.weight.new_zeros(len(rows)) if head.bias is None else head.bias[rows]
-        return head.weight.index_select(0, rows), (self._scale * bias).masked_fill(
-            self.unwritten, NEVER
-        )
+        weight = head.weight.index_select(0, rows).sub_(head.weight.detach().mean(0))
+        return weight, (self._scale * bias).masked_fill(self.unwritten, NEVER)
+
+    @property
+    def _body(self) -> Any:
+        """The model without its output layer. Llama 4 gives itself as its `base_model`."""
+        return self.model.model if self.model.base_model is self.model else self.model.base_model
 
     def encode(self, contexts: Tensor) -> DecoderState:
         if not self.forks:
@@ -104,7 +113,7 @@ class Transformer(nn.Module):
         prose = self._prose(join(contexts, previous_tokens(endings)))
         wanted = prose.places.gather(1, places_after(contexts, endings.shape[1]))
         if not self.forks:
-            hidden = self.model.base_model(input_ids=prose.ids, use_cache=False).last_hidden_state
+            hidden = self._body(input_ids=prose.ids, use_cache=False).last_hidden_state
             return self.readout(hidden[torch.arange(len(hidden))[:, None], wanted].flatten(0, 1))
         row = torch.arange(len(contexts), device=contexts.device)
         fresh = F.pad((contexts[1:] != contexts[:-1]).any(1), (1, 0), value=True)
@@ -115,14 +124,17 @@ class Transformer(nn.Module):
     @torch.no_grad()
     def settle(self) -> None:
         """Adds each adapter into a copy of its layer's weight, which saves a third of the time."""
-        for module in (each for each in self.model.modules() if hasattr(each, "base_layer")):
+        for module in self.model.modules():
+            # The adapters of experts and routers wrap other modules, and are applied in each pass.
+            if not isinstance(getattr(module, "base_layer", None), nn.Linear | Conv1D):
+                continue
             weight = module.base_layer.weight + module.get_delta_weight("default")
             weight = weight.T.contiguous() if module.fan_in_fan_out else weight
             module.forward = packed_dense(weight, module.base_layer.bias, _USUAL_ROWS)
 
     def run(self, ids: Tensor, positions: Tensor, layout: Texts | Forks) -> Tensor:
         """The last hidden state [M, E] of each of `ids` [M]."""
-        hidden: Tensor = self.model.base_model(
+        hidden: Tensor = self._body(
             input_ids=ids[None],
             position_ids=positions[None].clamp(max=self.reach - 1),
             attention_mask=torch.ones_like(ids[None]),
@@ -132,6 +144,7 @@ class Transformer(nn.Module):
         return hidden
 
     def readout(self, hidden: Tensor) -> Readout:
+        hidden = hidden.to(self.model.get_output_embeddings().weight.dtype)  # Mamba's is float32
         return Readout(hidden * self._scale, hidden[:, :0].detach().long(), hidden[:, :0])
 
     def _prose(self, tokens: Tensor) -> Prose:
@@ -170,17 +183,19 @@ class Transformer(nn.Module):
         logits = self.model(input_ids=ids, use_cache=False).logits
         if not _agree(logits[0, :-1], logits[1, :-1], 1e-5):
             raise StoryrayError(
-                f"{self.origin.name} is not a causal language model: it reads ahead."
+                f"{self.origin.name} is not a causal language model: it reads ahead. Choose "
+                "one that writes from left to right, such as HuggingFaceTB/SmolLM2-135M."
             )
         head = self.model.get_output_embeddings()
-        hidden = self.model.base_model(input_ids=ids, use_cache=False).last_hidden_state
+        hidden = self._body(input_ids=ids, use_cache=False).last_hidden_state
         fits = isinstance(head, nn.Linear) and head.in_features == hidden.shape[2]
         plain = head(hidden).double() if fits else torch.ones_like(logits).double()
         self._scale = float((plain * logits).sum() / plain.square().sum())
         if not _agree(self._scale * plain.float(), logits, 1e-4):
             raise StoryrayError(
                 f"{self.origin.name} cannot be the generator: its logits are not a linear function "
-                "of its last hidden state, as when they are soft-capped."
+                "of its last hidden state, as when they are soft-capped. Choose a model of "
+                "another family."
             )
 
     @torch.no_grad()
@@ -191,14 +206,18 @@ class Transformer(nn.Module):
         endings = torch.tensor([[b, a, END], [a, c, END]])
         expected = self.read(contexts, endings).features
         self.forks, self.model.config._attn_implementation = True, IMPLEMENTATION
+        # Llama 4 attends by a token's place in the row, which only a very long text would show.
+        chunked = getattr(self.model.config.get_text_config(), "attention_chunk_size", None)
         try:
             state = self.encode(contexts)
             for tokens in previous_tokens(endings).T:
                 state, stepped = state.step(tokens)
-            self.forks = _agree(stepped.features, expected[2::3], 1e-3) and _agree(
-                self.read(contexts, endings).features, expected, 1e-3
+            self.forks = (
+                not chunked
+                and _agree(stepped.features, expected[2::3], 1e-3)
+                and _agree(self.read(contexts, endings).features, expected, 1e-3)
             )
-        except (IndexError, KeyError, RuntimeError, TypeError, ValueError):
+        except (AttributeError, IndexError, KeyError, RuntimeError, TypeError, ValueError):
             self.forks = False
         if self.forks:
             assert isinstance(state, Forked)

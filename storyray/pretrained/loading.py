@@ -3,14 +3,16 @@
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
 from huggingface_hub import try_to_load_from_cache
+from huggingface_hub.errors import StrictDataclassError
 from safetensors import SafetensorError
-from transformers.utils import SAFE_WEIGHTS_INDEX_NAME
+from transformers.utils import SAFE_WEIGHTS_INDEX_NAME, SAFE_WEIGHTS_NAME
 from transformers.utils.hub import cached_file
 from transformers.utils.peft_utils import find_adapter_config_file
 
@@ -21,6 +23,11 @@ CAUSAL, ENCODER, CLASSIFIER = (
     "AutoModel",
     "AutoModelForSequenceClassification",
 )
+_WANTED = {
+    CAUSAL: "a causal language model, such as HuggingFaceTB/SmolLM2-135M",
+    ENCODER: "a sentence encoder, such as sentence-transformers/all-MiniLM-L6-v2",
+    CLASSIFIER: "a model for sequence classification",
+}
 
 # A configuration could otherwise name kernels on the Hub as its attention.
 _OWN_CODE: dict[str, Any] = {"trust_remote_code": False, "attn_implementation": "eager"}
@@ -46,8 +53,8 @@ def _loading(name: str) -> Iterator[None]:
     try:
         with quietly():
             yield
-    except (ImportError, OSError, SafetensorError, ValueError) as error:
-        cause = str(error).strip().splitlines()[0]
+    except (ImportError, OSError, SafetensorError, StrictDataclassError, ValueError) as error:
+        cause = " ".join(str(error).strip().split("\n\n")[0].split())
         if "trust_remote_code" in str(error):
             cause = "it brings its own code, which storyray never runs."
         elif "Repo id" in cause or "not a valid model identifier" in cause:
@@ -55,50 +62,107 @@ def _loading(name: str) -> Iterator[None]:
         raise StoryrayError(f"Cannot load {name}: {cause}") from None
 
 
+def load_config(name: str, kind: str, revision: str | None = None) -> Any:
+    """The configuration of a model, if it is of the `kind` that is wanted."""
+    with _loading(name):
+        if find_adapter_config_file(name, revision=revision):
+            raise ValueError(
+                "it is an adapter, and not a whole model. Merge it into its base model with PEFT's "
+                "`merge_and_unload`, save that in a folder, and give the folder."
+            )
+        config = transformers.AutoConfig.from_pretrained(
+            name, revision=revision, trust_remote_code=False
+        )
+    # A classifier such as BART's has a decoder, and needs no input for it.
+    paired = config.is_encoder_decoder and kind != CLASSIFIER
+    if paired or type(config) not in getattr(transformers, kind)._model_mapping:
+        what = "an encoder-decoder model" if paired else "a model"
+        raise StoryrayError(
+            f"{name} is {what} of the {config.model_type} family. Choose {_WANTED[kind]}."
+        )
+    return config
+
+
 def load_tokenizer(name: str) -> Any:
     with _loading(name):
         return transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
 
 
-def load_model(name: str, kind: str, revision: str | None = None) -> Any:
-    """Frozen, in float32, on the CPU. It stays in evaluation mode, since its dropout would draw
-    from torch's own generator, and no run could be repeated."""
+def load_model(name: str, kind: str, revision: str | None = None, device: str = "cpu") -> Any:
+    """A frozen model in float32. On the `meta` device its files are checked and take no memory.
+
+    It stays in evaluation mode, since its dropout would draw from torch's own generator, and no
+    run could be repeated.
+    """
+    config = load_config(name, kind, revision)
     with _loading(name):
-        _require_no_pickle(name, revision)
+        _require_safetensors(name, config, revision)
         model, found = getattr(transformers, kind).from_pretrained(
             name,
             revision=revision,
             dtype=torch.float32,
+            device_map=None if device == "cpu" else device,
             use_safetensors=True,
+            ignore_mismatched_sizes=True,  # so that they are reported, and refused below
             output_loading_info=True,
             **_OWN_CODE,
         )
     if missing := sorted(key for key in found["missing_keys"] if not key.startswith("pooler.")):
         raise StoryrayError(
             f"{name} is another kind of model: as {type(model).__name__}, it would have random "
-            f"weights for {missing[0]}."
+            f"weights for {missing[0]}. Choose {_WANTED[kind]}."
+        )
+    if found["mismatched_keys"]:
+        raise StoryrayError(
+            f"Cannot load {name}: {min(found['mismatched_keys'])[0]} does not have the shape that "
+            "its config.json gives. Save the model again."
         )
     return model.eval().requires_grad_(False)
 
 
-def _require_no_pickle(name: str, revision: str | None) -> None:
-    """`use_safetensors` governs the usual names alone. These three can each name another file."""
-    if find_adapter_config_file(name, revision=revision):
-        raise ValueError("it is an adapter, whose weights may be a pickle. Merge it first.")
-    config = transformers.AutoConfig.from_pretrained(
-        name, revision=revision, trust_remote_code=False
-    )
-    index = cached_file(
+def _require_safetensors(name: str, config: Any, revision: str | None) -> None:
+    """`use_safetensors` covers only the usual file names. A config or an index can name others."""
+    find = partial(
+        cached_file,
         name,
-        SAFE_WEIGHTS_INDEX_NAME,
         revision=revision,
         _raise_exceptions_for_missing_entries=False,
         _raise_exceptions_for_connection_errors=False,
     )
-    named = [getattr(config, "transformers_weights", None)]
-    named += json.loads(Path(index).read_bytes()).get("weight_map", {}).values() if index else []
-    if others := [file for file in named if file and not str(file).endswith(".safetensors")]:
+    named = [own] if (own := getattr(config, "transformers_weights", None)) else []
+    if index := find(SAFE_WEIGHTS_INDEX_NAME):
+        named += json.loads(Path(index).read_bytes()).get("weight_map", {}).values()
+    if others := [file for file in named if not str(file).endswith(".safetensors")]:
         raise ValueError(f"its weights are in {others[0]}, which is not safetensors.")
+    if not (named or find(SAFE_WEIGHTS_NAME, _raise_exceptions_for_connection_errors=True)):
+        raise ValueError(
+            "it has no safetensors weights, and a pickled .bin file can run code. If you trust "
+            "it, load it with `transformers`, call `save_pretrained`, and give that folder."
+        )
+
+
+def require_embeddings(name: str, tokenizer: Any, model: Any, *used: int | None) -> None:
+    """Refuses a tokenizer that gives, or has been `used` for, a token that the model lacks.
+
+    Other special tokens need no embedding, since text is never read as one.
+    """
+    rows = len(model.get_input_embeddings().weight)
+    special = {id_ for id_, token in tokenizer.added_tokens_decoder.items() if token.special}
+    needed = (set(range(rows, len(tokenizer))) - special) | {id_ for id_ in used if id_}
+    if lacking := [id_ for id_ in needed if id_ >= rows]:
+        raise StoryrayError(
+            f"{name} has no embedding for its token "
+            f"{tokenizer.convert_ids_to_tokens(min(lacking))!r}: it has {len(tokenizer)} tokens, "
+            f"and embeddings for only {rows}. Call the model's `resize_token_embeddings`, and save "
+            "it again."
+        )
+
+
+def reach_of(config: Any) -> int:
+    """The most tokens that a model has positions for."""
+    text = config.get_text_config()
+    limits = (getattr(text, key, None) for key in ("max_position_embeddings", "max_seq_len"))
+    return next(filter(None, limits), 2**20)
 
 
 def revision_of(name: str) -> str | None:
@@ -119,6 +183,11 @@ def _plain(config: Mapping[str, Any]) -> dict[str, Any]:
 def blank_model(config: Mapping[str, Any], kind: str) -> Any:
     """As `load_model`, from the output of `config_of`, for weights that a run holds."""
     with _loading("the run's model"), torch.random.fork_rng(devices=[]):
-        built = transformers.AutoConfig.for_model(**_plain(config))
+        # JSON has no infinity, so `transformers` writes it as {"__float__": "Infinity"}.
+        values = json.loads(
+            json.dumps(_plain(config)),
+            object_hook=lambda part: float(part["__float__"]) if "__float__" in part else part,
+        )
+        built = transformers.AutoConfig.for_model(**values)
         model = getattr(transformers, kind).from_config(built, dtype=torch.float32, **_OWN_CODE)
     return model.eval().requires_grad_(False)

@@ -36,12 +36,15 @@ def plain_model(generator: Transformer, length: int) -> Any:
     """A copy of its model, with any adapters added into the weights, that writes one ending."""
     model, notation = copy.deepcopy(generator.model), generator.notation
     model.config._attn_implementation = "eager"
-    for name, module in list(model.named_modules()):
+    for name, module in reversed(list(model.named_modules())):  # experts nest their adapters
         if hasattr(module, "base_layer"):
             module.merge()
             model.set_submodule(name, module.base_layer)
     vars(model).pop("peft_config", None)
-    spare = range(notation.vocabulary, len(model.get_output_embeddings().weight))
+    for config in (model.config, model.config.get_text_config()):
+        config.bos_token_id, config.eos_token_id = notation.opening, notation.closing
+    rows = len(model.get_output_embeddings().weight)
+    unwritten = (*notation.unwritten, *range(notation.vocabulary, rows))
     model.generation_config = transformers.GenerationConfig(
         do_sample=False,
         min_new_tokens=1,  # after a sentence, the likeliest token is the one that closes it
@@ -49,7 +52,7 @@ def plain_model(generator: Transformer, length: int) -> Any:
         bos_token_id=notation.opening,
         eos_token_id=notation.closing,
         pad_token_id=notation.closing,
-        suppress_tokens=[t for t in (*notation.unwritten, *spare) if t != notation.closing] or None,
+        suppress_tokens=[t for t in unwritten if t != notation.closing and t < rows] or None,
     )
     return model
 

@@ -5,7 +5,6 @@ import numpy as np
 from storyray.config.endings import EndingSettings
 from storyray.data.corpus import Corpus
 from storyray.data.tokenizer import Tokenizer
-from storyray.errors import StoryrayError
 from storyray.models.discriminator import Discriminator, DiscriminatorShape, LstmDiscriminator
 from storyray.models.policy import Policy
 from storyray.models.randomness import seeded
@@ -16,20 +15,15 @@ _SENTENCES_FOR_A_VOCABULARY = 100_000
 
 
 def new_policy(settings: EndingSettings, tokenizer: Tokenizer) -> Policy:
-    chosen, limits = settings.generator, settings.data
+    chosen = settings.generator
     with seeded(settings.seed, "generator"):
         if chosen.pretrained is None:
             sizes = chosen.model_dump(exclude={"pretrained", "lora_rank"})
             return Policy(Seq2Seq(Seq2SeqShape(len(tokenizer), **sizes)), tokenizer.banned)
-        from storyray.pretrained import adapting
+        from storyray.pretrained import adapting, checks
 
         generator = adapting.new_transformer(chosen.pretrained, chosen.lora_rank, tokenizer)
-    if limits.max_context_tokens + limits.ending_length >= generator.reach:
-        raise StoryrayError(
-            f"{chosen.pretrained} reads at most {generator.reach} tokens. Set "
-            f"data.max_context_tokens below {generator.reach - limits.ending_length}, with "
-            "another --out."
-        )
+    checks.require_reach(settings, generator.reach)
     return Policy(generator, tokenizer.banned)
 
 

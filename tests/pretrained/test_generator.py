@@ -22,14 +22,16 @@ FAMILIES = {
 }
 
 
-def plain_logits(generator, context, prefix):
+def plain_log_probs(generator, context, prefix):
     """Of the token after `prefix`, from the model as `transformers` runs it, with no cache."""
     words = torch.cat([context, prefix])
     words = words[is_word(words)] - FIRST_WORD
     ids = F.pad(words, (1, 0), value=generator.notation.opening)
     with torch.no_grad():
         logits = generator.model(input_ids=ids[None], use_cache=False).logits[0, -1]
-    return logits[[generator.notation.closing, *range(generator.notation.vocabulary)]]
+    return logits[[generator.notation.closing, *range(generator.notation.vocabulary)]].log_softmax(
+        0
+    )
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -48,8 +50,10 @@ def test_forked_states_equal_transformers_own_uncached_passes(device, family):
             state, readout = state.step(written[:, -1])
             logits = F.linear(readout.features, *policy.generator.output_layer)
         for row, prefix, own in zip(rows, written, logits, strict=True):
-            expected = plain_logits(twin.generator, contexts[row], prefix)
-            assert_close(own[[END, *range(FIRST_WORD, 12)]], expected, atol=1e-4, rtol=1e-4)
+            expected = plain_log_probs(twin.generator, contexts[row], prefix)
+            assert_close(
+                own[[END, *range(FIRST_WORD, 12)]].log_softmax(0), expected, atol=1e-4, rtol=1e-4
+            )
         fresh = torch.randint(FIRST_WORD, 12, (len(pick), 1), device=device)
         state, rows, written = state.select(pick), rows[pick], torch.cat([written[pick], fresh], 1)
 
@@ -66,9 +70,9 @@ def test_reading_endings_equals_transformers_own_passes(family):
     )
 
     for row, place in (endings != PAD).nonzero().tolist():
-        expected = plain_logits(twin.generator, contexts[row], endings[row, :place])
+        expected = plain_log_probs(twin.generator, contexts[row], endings[row, :place])
         own = logits[row * toy.LENGTH + place, [END, *range(FIRST_WORD, 8)]]
-        assert_close(own, expected, atol=1e-4, rtol=1e-4)
+        assert_close(own.log_softmax(0), expected, atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.parametrize(
