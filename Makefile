@@ -1,8 +1,8 @@
-PYTHON ?= python3
 BIN := .venv/bin
+PYTHON ?= $(or $(wildcard $(BIN)/python),python3)
 INSTALLED := .venv/.installed
 
-.PHONY: setup demo test test-slow test-cluster lint
+.PHONY: setup demo test test-slow test-cluster test-gpu lint
 
 setup: $(INSTALLED)
 
@@ -17,6 +17,10 @@ test-slow: $(INSTALLED)
 
 test-cluster: $(INSTALLED)
 	$(BIN)/pytest -v -m cluster
+
+# A GPU host may have no network, so this installs nothing and uses PYTHON as it is.
+test-gpu:
+	$(PYTHON) -m tests.gpu $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -14,7 +14,6 @@ from storyray.models.rollouts import grow
 from storyray.models.tokens import END, PAD, split_sentences
 from storyray.models.weights import flatten_weights
 from tests import toy
-from tests.conftest import needs_cuda
 
 WAYS = {
     "merged": {"merge": True},
@@ -201,7 +200,7 @@ def test_the_static_layout_alone_runs_the_same_operators_whatever_the_values(mer
     assert any(name in str(operator) for operator, _ in first for name in waits) == merge
 
 
-@needs_cuda
+@pytest.mark.cuda
 def test_a_gpu_never_waits_for_the_host():
     policy, network = toy.make_policy("cuda"), toy.make_discriminator("cuda")
     contexts, keys = toy.make_contexts("cuda"), torch.arange(3, device="cuda")
