@@ -24,7 +24,7 @@ class Incomplete:
 def leave_out(
     rows: Iterable[Story | Incomplete],
     described: str = "rows that lack a part of their story",
-    cure: str = "Fill in or delete such rows.",
+    cure: str = "Correct or delete such rows.",
     share: float = 0.05,
 ) -> Generator[Story, None, None]:
     """The stories, with a count of the rest. More than `share` suggest that the file is misread."""

@@ -18,7 +18,7 @@ def read_records(
     records: Iterable[tuple[str, Any]], split_text: SentenceSplitter
 ) -> Iterator[Story | Incomplete]:
     """Takes each record after where it is."""
-    first, empty, has_stories = "", 0, False
+    first, empty = "", 0
     try:
         for origin, record in records:
             fields = record if isinstance(record, dict) else {"story": record}
@@ -27,13 +27,11 @@ def read_records(
                 continue
             try:
                 layout = _layout(tuple(fields))
+            except MissingColumn as error:  # many programs write no key for an empty cell
+                yield Incomplete(f"{origin}{error}".removesuffix("."))
             except StoryrayError as error:
-                if not (has_stories and isinstance(error, MissingColumn)):
-                    raise StoryrayError(f"{origin}{error}") from None
-                # Many programs write no key for an empty cell.
-                yield Incomplete(f"{origin}: the record lacks a field that earlier ones have")
+                raise StoryrayError(f"{origin}{error}") from None
             else:
-                has_stories = True
                 yield layout.story(list(fields.values()), origin, split_text)
     finally:  # also when the caller has had enough stories
         if empty:

@@ -283,15 +283,15 @@ ROW, RECORD = "A b.,C d.,E f.", '{"id": 1, "text": "A b. C d."}'
         ("s.csv", "id,text", "1,A b. C d.", "1,", "the story is empty"),
         ("s.csv", "context,ending1,ending2,label", f"{ROW},1", "A b.,,C.,1", "a candidate ending"),
         ("s.jsonl", "", RECORD, '{"id": 1, "text": NaN}', "the story is empty"),
-        ("s.jsonl", "", RECORD, '["A b.", null, "C d."]', "sentence 2 is empty"),
-        ("s.jsonl", "", RECORD, '{"id": 1}', "the record lacks a field"),
+        ("s.jsonl", "", RECORD, '{"sentences": ["A b.", null, "C d."]}', "sentence 2 is empty"),
+        ("s.jsonl", "", RECORD, '{"id": 1}', "no story among the columns"),
         ("s.story", "", "1 A b.\n2 C d.\n###", "1 A b.\n2\n###", "the line has an id and no"),
     ],
 )
 def test_a_few_rows_with_an_empty_cell_are_left_out_and_many_are_refused(
     tmp_path, caplog, name, header, whole, incomplete, problem
 ):
-    assert len(read(tmp_path, name, lines(header, *[whole] * 50, incomplete, *[whole] * 49))) == 99
+    assert len(read(tmp_path, name, lines(header, incomplete, *[whole] * 99))) == 99
     assert "Left out 1 of 100 rows" in caplog.text
     assert problem in caplog.text
 
