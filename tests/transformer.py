@@ -1,5 +1,6 @@
 """Tiny random Hugging Face models: as toy generators, and saved as the Hub's are."""
 
+import pytest
 import torch
 import transformers
 from tokenizers import BertWordPieceTokenizer, ByteLevelBPETokenizer
@@ -17,13 +18,16 @@ _MAKERS = {
 
 
 def make_model(kind, vocabulary, seed=0, spread=0.25, **changes):
+    """A change to `...` leaves that size out."""
     torch.manual_seed(seed)
     sizes = SIZES | {"vocab_size": vocabulary, "intermediate_size": 16, "hidden_dim": 16}
     sizes |= {"bos_token_id": 0, "eos_token_id": 0, "pad_token_id": 0}
     if kind in ("llama", "mistral", "granite", "gemma2"):
         sizes |= {"num_key_value_heads": 2, "head_dim": 4}
-    config = transformers.AutoConfig.for_model(kind, **sizes | changes, initializer_range=spread)
-    maker = _MAKERS.get(kind, transformers.AutoModelForCausalLM)
+    sizes = {key: value for key, value in (sizes | changes).items() if value is not ...}
+    config = transformers.AutoConfig.for_model(kind, **sizes, initializer_range=spread)
+    maker = transformers.AutoModel if config.is_encoder_decoder else None
+    maker = maker or _MAKERS.get(kind, transformers.AutoModelForCausalLM)
     return maker.from_config(config, attn_implementation="eager").eval()
 
 
@@ -55,3 +59,24 @@ def save_model(folder, kind, seed=0, **changes):
     model = make_model(kind, len(tokenizer), seed, **changes)
     model.save_pretrained(folder)
     return tokenizer, model
+
+
+def assert_judged_exactly(judge, context, endings):
+    """Against one plain pass of `transformers` for each figure."""
+    tokenizer = transformers.AutoTokenizer.from_pretrained(judge.name)
+
+    def log_probs(before, text):
+        first, whole = (
+            tokenizer.encode(each, split_special_tokens=True) for each in (before, before + text)
+        )
+        tokens = torch.tensor([0, *whole], device=judge._model.device)
+        steps = judge._model(tokens[None], use_cache=False).logits[0, :-1].log_softmax(1)
+        return steps.gather(1, tokens[1:, None])[len(first) :]
+
+    ratings = judge.rate(context, endings)
+    for ending in endings:
+        given, alone = log_probs(" ".join(context), f" {ending}"), log_probs("", ending)
+        assert ratings[ending].fluency == pytest.approx(float(alone.mean()), abs=1e-3)
+        assert ratings[ending].relevance == pytest.approx(
+            float(given.sum() - alone.sum()), abs=1e-2
+        )

@@ -7,35 +7,36 @@ from torch.testing import assert_close
 from storyray.errors import StoryrayError
 from storyray.evaluation.judge import LanguageJudge
 from storyray.pretrained.frozen import EncoderSpace
-from tests.transformer import save_model
+from tests.transformer import assert_judged_exactly, save_model
 
 CONTEXT = ["Mia had lost her cat.", "She searched."]
 
 
 @pytest.mark.parametrize("kind", ["llama", "gpt2"])
-def test_endings_judged_in_one_row_get_the_figures_of_plain_passes(tmp_path, kind):
-    tokenizer, model = save_model(tmp_path, kind)
+def test_endings_judged_in_one_row_get_the_figures_of_plain_passes(hub, monkeypatch, kind):
+    judge = LanguageJudge(str(hub / kind))
+    monkeypatch.delattr(LanguageJudge, "_separate")
     endings = ["a", "She won the race.", "Žofia <s> left."] + [f"It was {n}." for n in range(20)]
 
-    ratings = LanguageJudge(str(tmp_path)).rate(CONTEXT, endings)
-
-    def log_probs(before, text):
-        first, second = (tokenizer.encode(t, split_special_tokens=True) for t in (before, text))
-        tokens = torch.tensor([0, *first, *second])
-        with torch.no_grad():
-            steps = model(tokens[None]).logits[0, :-1].log_softmax(1)
-        return steps.gather(1, tokens[1:, None])[len(first) :]
-
-    for ending in endings:
-        given, alone = log_probs(" ".join(CONTEXT), f" {ending}"), log_probs("", ending)
-        assert ratings[ending].fluency == pytest.approx(float(alone.mean()), abs=1e-3)
-        assert ratings[ending].relevance == pytest.approx(
-            float(given.sum() - alone.sum()), abs=1e-2
-        )
+    assert_judged_exactly(judge, CONTEXT, endings)
 
 
-def test_a_model_that_cannot_keep_endings_apart_is_refused(tmp_path):
-    save_model(tmp_path, "bloom")  # its positions come from the mask
+def test_a_score_does_not_depend_on_neighbours_beyond_a_local_window(tmp_path):
+    save_model(tmp_path, "gpt_neo", attention_types=[[["global", "local"], 1]], window_size=100)
+    endings = [f"She found it after {n} days." for n in range(16)]
+
+    assert_judged_exactly(LanguageJudge(str(tmp_path)), CONTEXT, endings)
+
+
+def test_a_story_longer_than_the_models_positions_is_cut_to_fit(tmp_path):
+    save_model(tmp_path, "gpt2", n_positions=64)
+    judge, ending = LanguageJudge(str(tmp_path)), "She won. " * 50
+
+    assert judge.rate(CONTEXT * 50, [ending]) == judge.rate(CONTEXT * 60, [ending])
+
+
+def test_a_model_that_reads_ahead_is_refused(tmp_path):
+    save_model(tmp_path, "roberta")
     with pytest.raises(StoryrayError, match="cannot be the judge"):
         LanguageJudge(str(tmp_path))
 

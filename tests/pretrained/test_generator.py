@@ -6,6 +6,7 @@ from torch.testing import assert_close
 from storyray import StoryrayError
 from storyray.bench.memory import PeakMemory
 from storyray.models import reference
+from storyray.models.hardware import Hardware
 from storyray.models.inference import Sampler
 from storyray.models.policy import Sampling
 from storyray.models.tokens import END, FIRST_WORD, PAD, START, is_word, previous_tokens
@@ -137,3 +138,20 @@ def test_after_a_sentence_the_next_one_and_its_end_are_predicted_from_one_state(
     policy.banned[[START, END], END] = 1
     chances = reference.logits(policy, readout, previous_tokens(story)[0]).softmax(1)[:, END]
     assert chances[1] > 0 == chances[3]
+
+
+@torch.no_grad()
+def test_logits_far_from_zero_keep_their_differences_in_bfloat16():
+    policy, contexts = toy.make_policy(vocabulary=64, kind="gpt2"), toy.make_contexts()
+    model, hardware = policy.generator.model, Hardware.detect("cpu", "bfloat16")
+    # As in GPT-2 itself, one feature is large and constant, and lowers every logit by about 60.
+    model.transformer.ln_f.weight[0], model.transformer.ln_f.bias[0] = 0, 120
+    model.lm_head.weight[:, 0] = -0.5
+
+    drawn = Sampler(policy, hardware).sample(contexts, torch.arange(3), 0, 8, Sampling())
+
+    exact = policy(contexts, drawn.endings.long())
+    with hardware.autocast():
+        trained = policy(contexts, drawn.endings.long())
+    assert_close(drawn.log_probs, exact, atol=0.05, rtol=0)
+    assert_close(trained, exact, atol=0.05, rtol=0)

@@ -14,8 +14,10 @@ from storyray.data.sample import sample_stories
 from storyray.data.tokenizer import BorrowedTokenizer, read_tokenizer
 from storyray.models.tokens import END, FIRST_WORD
 from storyray.pretrained.adapting import new_transformer
-from storyray.pretrained.loading import CAUSAL, CLASSIFIER, load_model
+from storyray.pretrained.loading import CAUSAL, CLASSIFIER, load_model, load_tokenizer
+from storyray.pretrained.sharing import plain_model
 from storyray.pretrained.tokenizer import borrow_tokenizer
+from tests.transformer import save_model
 
 SENTENCES = ["Mia had lost her cat.", '"Come home," she said.', "Then it came."]
 
@@ -73,34 +75,42 @@ def test_sharded_weights_load(hub, tmp_path):
     torch.testing.assert_close(load_model(str(tmp_path), CAUSAL).state_dict(), whole.state_dict())
 
 
-def sentencepiece_like(folder, legacy):
-    """Llama 2's way of marking a word's start, or the later one."""
-    backend = tokenizers.Tokenizer(models.BPE())
+def sentencepiece_like(folder, style):
+    """A word's start is marked as Llama 2 did, as later models do, or as Gemma does."""
+    backend = tokenizers.Tokenizer(models.BPE(byte_fallback=True))
     backend.pre_tokenizer, backend.decoder = pre_tokenizers.Metaspace(), decoders.Metaspace()
     texts = [*SENTENCES, "It is. So", *next(sample_stories(1)).sentences]
-    backend.train_from_iterator(texts, trainers.BpeTrainer(vocab_size=90, show_progress=False))
-    if legacy:
-        marks = [normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")]
+    trainer = trainers.BpeTrainer(vocab_size=90, special_tokens=["<0x20>"], show_progress=False)
+    backend.train_from_iterator(texts, trainer)
+    if style != "metaspace":
+        marks = [normalizers.Prepend("▁")] * (style == "legacy") + [normalizers.Replace(" ", "▁")]
         backend.normalizer, backend.pre_tokenizer = normalizers.Sequence(marks), None
     transformers.PreTrainedTokenizerFast(tokenizer_object=backend).save_pretrained(folder)
     return folder
 
 
-@pytest.mark.parametrize("style", ["bytes", "metaspace", "legacy"])
+@pytest.mark.parametrize("style", ["bytes", "metaspace", "legacy", "gemma"])
 def test_sentences_are_spelt_as_they_are_in_running_text(hub, tmp_path, style):
-    folder = hub / "gpt2" if style == "bytes" else sentencepiece_like(tmp_path, style == "legacy")
-    tokenizer = borrow_tokenizer(str(folder))
+    folder = hub / "gpt2" if style == "bytes" else sentencepiece_like(tmp_path, style)
+    tokenizer, theirs = borrow_tokenizer(str(folder)), load_tokenizer(str(folder))
 
-    each, (whole,) = tokenizer.encode(SENTENCES), tokenizer.encode([" ".join(SENTENCES)])
+    each = tokenizer.encode(SENTENCES)
 
-    assert [token for tokens in each for token in tokens[:-1]] == whole[:-1]
+    whole = theirs.encode(" ".join(["So", *SENTENCES]))[len(theirs.encode("So")) :]
+    assert [token - FIRST_WORD for tokens in each for token in tokens[:-1]] == whole
     assert list(map(tokenizer.decode, each)) == SENTENCES
 
 
-def test_a_special_token_in_a_story_is_text_and_cannot_be_written(hub):
-    name, text = str(hub / "gpt2"), "She typed <s> and left."
+def test_a_marker_in_a_story_is_text_and_cannot_be_written(tmp_path):
+    """One is not flagged as special, like Qwen's, and one has no embedding, like Gemma 3's."""
+    theirs, _ = save_model(tmp_path, "gpt2", vocab_size=401)
+    theirs.add_tokens(["<think>"])
+    theirs.add_tokens(["<image>"], special_tokens=True)
+    theirs.save_pretrained(tmp_path)
+    name, text = str(tmp_path), "She typed <s>, <think> and <image> and left."
     tokenizer = borrow_tokenizer(name)
-    _, bias = new_transformer(name, None, tokenizer).output_layer
+    generator = new_transformer(name, None, tokenizer)
+    _, bias = generator.output_layer
 
     for copy in (
         tokenizer,
@@ -110,8 +120,10 @@ def test_a_special_token_in_a_story_is_text_and_cannot_be_written(hub):
         (tokens,) = copy.encode([text])
         assert copy.decode(tokens) == text
         assert not bias[tokens].any()
-    newline = tokenizer.backend.token_to_id("Ċ")
-    assert (bias[[FIRST_WORD, FIRST_WORD + newline]] < -1000).all()
+    unwritten = torch.tensor(theirs.convert_tokens_to_ids(["<s>", "Ċ", "<think>", "<image>"]))
+    assert len(theirs) == 402
+    assert (bias[FIRST_WORD + unwritten] < -1000).all()
+    assert 400 in plain_model(generator, 5).generation_config.suppress_tokens
 
 
 def test_a_vocabulary_beyond_16_bits_keeps_its_ids():
