@@ -1,4 +1,4 @@
-"""DDPG on RLlib against Stable-Baselines3's, as the `narrative` recipe sets it up, on Pendulum."""
+"""Times our DDPG against Stable-Baselines3's on Pendulum, with the `narrative` settings."""
 
 import logging
 import math
@@ -10,14 +10,14 @@ from typing import Any
 import gymnasium
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from storyray.config.loading import load_settings
 from storyray.config.narrative import DdpgSettings, NarrativeSettings
 from storyray.distributed.narrative import running
 from storyray.distributed.session import connect
 from storyray.errors import StoryrayError
-from storyray.models.ddpg import AgentShape, Critic
+from storyray.models.ddpg import Actor, AgentShape, Critic
 from storyray.models.hardware import using_threads
 from storyray.training.ddpg.episodes import collect_episodes, noise_at
 
@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 TASK = "Pendulum-v1"
 
-_EPISODE_STEPS, _TRIALS = 200, 100
+_EPISODE_STEPS, _EVAL_EPISODES = 200, 100
 
 
 def bench_ddpg(rounds: int = 4, overrides: tuple[str, ...] = ()) -> dict[str, Any]:
@@ -48,7 +48,9 @@ def bench_ddpg(rounds: int = 4, overrides: tuple[str, ...] = ()) -> dict[str, An
         actor = ours.trainer.target.actor
 
     def score(act: Callable[[Tensor], Tensor]) -> float:
-        return collect_episodes(make_envs(_TRIALS), act, range(_TRIALS), noise=0).means["return"]
+        return collect_episodes(
+            make_envs(_EVAL_EPISODES), act, range(_EVAL_EPISODES), noise=0
+        ).means["return"]
 
     return {
         "speedup": seconds["baseline"] / seconds["storyray"],
@@ -62,7 +64,7 @@ def bench_ddpg(rounds: int = 4, overrides: tuple[str, ...] = ()) -> dict[str, An
 
 
 def _baseline(settings: DdpgSettings, seed: int) -> Any:
-    """With our networks, learning rates, batch, buffer, environments and updates for each step."""
+    """Stable-Baselines3's DDPG with our actor, our critic and our hyperparameters."""
     try:
         from stable_baselines3 import DDPG
         from stable_baselines3.common.env_util import make_vec_env
@@ -72,9 +74,14 @@ def _baseline(settings: DdpgSettings, seed: int) -> Any:
             "`bench ddpg` needs the `bench` extra. In the clone, run: pip install '.[bench]'"
         ) from None
 
+    shape = AgentShape(state=3, action=1, hidden=settings.hidden)
+
     class Policy(TD3Policy):
+        def make_actor(self, features_extractor: Any = None) -> Any:
+            return _BaselineActor(shape)
+
         def make_critic(self, features_extractor: Any = None) -> Any:
-            return _TwoTowers(AgentShape(3, 1, settings.hidden))
+            return _BaselineCritic(shape)
 
     class Baseline(DDPG):
         def _update_learning_rate(self, optimizers: Any) -> None:
@@ -92,7 +99,6 @@ def _baseline(settings: DdpgSettings, seed: int) -> Any:
         gamma=settings.discount,
         train_freq=_EPISODE_STEPS,
         gradient_steps=math.ceil(settings.episodes * _EPISODE_STEPS * settings.updates_per_step),
-        policy_kwargs={"net_arch": [settings.hidden] * 2},
         seed=seed,
         device="cpu",
     )
@@ -106,20 +112,21 @@ def _noise(size: float, envs: int) -> Any:
     return VectorizedActionNoise(NormalActionNoise(np.zeros(1), np.full(1, size)), envs)
 
 
-class _TwoTowers(nn.Module):
-    """Our critic, with the methods that the baseline calls."""
+class _BaselineActor(Actor):
+    """Our actor, with the method that Stable-Baselines3 calls."""
 
-    def __init__(self, shape: AgentShape) -> None:
-        super().__init__()
-        self.critic = Critic(shape)
+    set_training_mode = Actor.train
 
-    def forward(self, states: Tensor, actions: Tensor) -> tuple[Tensor]:
-        return (self.critic(states, actions)[:, None],)
+
+class _BaselineCritic(Critic):
+    """Our critic, with the methods and output shapes that Stable-Baselines3 expects."""
+
+    set_training_mode = Critic.train
+
+    def forward(self, states: Tensor, actions: Tensor) -> Any:
+        return (super().forward(states, actions)[:, None],)
 
     def q1_forward(self, states: Tensor, actions: Tensor) -> Tensor:
         with torch.no_grad():  # as in our own actor's loss
-            situation = self.critic.state_features(states)
-        return self.critic.q_values(situation, actions)[:, None]
-
-    def set_training_mode(self, mode: bool) -> None:
-        self.train(mode)
+            features = self.state_features(states)
+        return self.q_values(features, actions)[:, None]

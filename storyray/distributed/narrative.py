@@ -1,4 +1,4 @@
-"""Training a narrative run on RLlib."""
+"""Trains a narrative run with DDPG on RLlib."""
 
 import logging
 import os
@@ -37,7 +37,7 @@ def train_on_rllib(
 
 @contextmanager
 def running(settings: NarrativeSettings, make_envs: MakeEnvs) -> Iterator[DDPG]:
-    """The algorithm as a recipe sets it up, on the connected cluster."""
+    """Builds DDPG from a recipe's settings on the connected cluster, and stops it afterwards."""
     resources = settings.resources
     cpus = runner_cpus(resources.runners, read_capacity())
     log.info(f"Starting env runners {resources.runners} x {cpus:g} CPU.")
@@ -45,7 +45,8 @@ def running(settings: NarrativeSettings, make_envs: MakeEnvs) -> Iterator[DDPG]:
         bundles = [{"CPU": cpus}] * resources.runners
         await_room(bundles, resources.wait_seconds, "An env runner", "resources.runners")
     config = DDPGConfig().vector_environment(make_envs)
-    config.training(seed=settings.seed, **settings.ddpg.model_dump())
+    config.training(**settings.ddpg.model_dump())
+    config.default_seed = settings.seed
     config.env_runners(num_env_runners=resources.runners, num_cpus_per_env_runner=cpus)  # type: ignore[arg-type]
     config.fault_tolerance(delay_between_env_runner_restarts_s=0)
     config.threads, config.wait_seconds = resources.threads, resources.wait_seconds
@@ -61,7 +62,7 @@ def running(settings: NarrativeSettings, make_envs: MakeEnvs) -> Iterator[DDPG]:
 
 @contextmanager
 def _stderr_logged() -> Iterator[None]:
-    """As it builds any algorithm, RLlib warns of its own internals, from C++ too."""
+    """Sends standard error to Ray's log. RLlib prints warnings there as it builds, from C++ too."""
     with tempfile.TemporaryFile() as caught, os.fdopen(os.dup(2)) as real:
         os.dup2(caught.fileno(), 2)
         try:

@@ -1,7 +1,8 @@
-"""DDPG as an RLlib algorithm, for any Gymnasium task with continuous actions.
+"""DDPG as an RLlib algorithm, for any Gymnasium task with bounded continuous actions.
 
-RLlib's own off-policy path spends nineteen twentieths of its time in episode buffers and
-connectors. Here a runner returns one array, and a learner call makes a whole round's updates.
+RLlib's own off-policy path spends most of its time in episode buffers and connectors. Here an env
+runner returns one array, and one call to the learner makes all of an iteration's updates. The
+update itself is `DDPGTrainer.update`, which needs no Ray.
 """
 
 from storyray.distributed.ddpg.algorithm import DDPG

@@ -2,32 +2,37 @@
 
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, cast
 
 import torch
 from ray.rllib.algorithms.algorithm import Algorithm
-from ray.rllib.core import DEFAULT_MODULE_ID
+from ray.rllib.callbacks.utils import make_callback
+from ray.rllib.core import COMPONENT_RL_MODULE, DEFAULT_MODULE_ID
 from ray.rllib.policy.sample_batch import SampleBatch
-from ray.rllib.utils import metrics
+from ray.rllib.utils.metrics import ENV_RUNNER_RESULTS, LEARNER_RESULTS
 from torch import Tensor
 from torch.nn.utils import parameters_to_vector
 
 from storyray.distributed.ddpg.config import DDPGConfig
 from storyray.distributed.ddpg.learner import ROWS
+from storyray.distributed.ddpg.runner import log_episodes
 from storyray.distributed.stalls import restarting_if_stalled
 from storyray.errors import StoryrayError
 from storyray.training.ddpg.episodes import EpisodeBatch, episode_seeds, noise_at
 from storyray.training.ddpg.trainer import DDPGTrainer
 
-_FIGURES = "ddpg"
+_ROUND_RESULTS = "ddpg"
 
 
 class DDPG(Algorithm):
-    """An iteration is a round: the runners play `episodes` between them, and the learner learns."""
+    """In each iteration, or round, the env runners collect episodes and then the learner trains."""
 
     config: Any
+    metrics: Any
+    env_runner_group: Any
+    learner_group: Any
     _logdir: Any
 
     @classmethod
@@ -36,62 +41,79 @@ class DDPG(Algorithm):
 
     @property
     def trainer(self) -> DDPGTrainer:
-        group: Any = self.learner_group
-        trainer: DDPGTrainer = group._learner.trainer
-        return trainer
+        """The learner's trainer. From a remote learner this is a copy."""
+        return cast(DDPGTrainer, self._on_learner(lambda learner: learner.trainer))
 
     def train_round(self) -> dict[str, float]:
-        return {name: float(value) for name, value in cast(Any, self).train()[_FIGURES].items()}
+        """`train`, with the flat metrics that a `DDPGBackend` returns."""
+        results = cast(Any, self).train()[_ROUND_RESULTS]
+        return {name: float(value) for name, value in results.items()}
 
     def training_step(self) -> None:
-        settings, trainer = self.config.ddpg, self.trainer
-        noise = noise_at(settings, trainer.rounds)
-        played = self._play(episode_seeds(settings, self.config.draws, trainer.rounds), noise)
-        batch = SampleBatch({ROWS: played.rows.numpy()}).as_multi_agent()
-        assert self.learner_group is not None
-        assert self.metrics is not None
-        (learned,) = self.learner_group.update(batch=batch)
+        settings = self.config.settings
+        round_, actor = self._on_learner(_round_and_actor)
+        noise = noise_at(settings, round_) if self.config.explore else 0.0
+        batch = self._collect(actor, episode_seeds(settings, self.config.root_seed, round_), noise)
+        returns, lengths = batch.totals["return"].tolist(), batch.totals["length"].tolist()
+        log_episodes(self.metrics, returns, lengths, ENV_RUNNER_RESULTS)
 
-        figures = played.means | learned[DEFAULT_MODULE_ID] | {"noise": noise}
-        self.metrics.log_dict(figures, key=_FIGURES, reduce="item")
-        log = partial(self.metrics.log_dict, key=metrics.ENV_RUNNER_RESULTS)
-        log({metrics.EPISODE_RETURN_MEAN: figures["return"]}, reduce="item")
-        log({metrics.NUM_ENV_STEPS_SAMPLED_LIFETIME: len(played.rows)}, reduce="lifetime_sum")
+        rows = SampleBatch({ROWS: batch.rows.numpy()}).as_multi_agent()
+        results = self.learner_group.update(batch=rows)
+        self.metrics.aggregate(results, key=LEARNER_RESULTS)
+        # `get_module` returns the local runner's module. The others get weights with each request.
+        self.env_runner.set_state({COMPONENT_RL_MODULE: self.get_weights()})
 
-    def _play(self, seeds: Sequence[int], noise: float) -> EpisodeBatch:
-        """RLlib drops a dead runner's answer without a word, so its share is asked for again."""
-        runners: Any = self.env_runner_group
-        actor = parameters_to_vector(self.trainer.agent.actor.parameters()).detach()
-        shares = torch.tensor(seeds).tensor_split(
-            max(1, min(self.config.num_env_runners, len(seeds)))
-        )
-        calls = [
-            partial(_sample, n, actor, share.tolist(), noise) for n, share in enumerate(shares)
-        ]
-        answers: dict[int, EpisodeBatch] = {}
-        deadline = time.monotonic() + self.config.wait_seconds
-        while left := [call for number, call in enumerate(calls) if number not in answers]:
-            if not self.config.num_env_runners:
-                found = [left[0](self.env_runner)]
-            elif healthy := runners.healthy_env_runner_ids()[: len(left)]:
-                actors = [runners._worker_manager.actors()[number] for number in healthy]
-                with restarting_if_stalled(actors, self.config.stall_seconds, "env runners"):
-                    found = runners.foreach_env_runner(
-                        left[: len(healthy)], local_env_runner=False, remote_worker_ids=healthy
+        learner = self.metrics.peek((LEARNER_RESULTS, DEFAULT_MODULE_ID))
+        metrics = {name: learner[name] for name in ("critic_loss", "actor_loss", "updates")}
+        metrics |= batch.means | {"noise": noise}
+        self.metrics.log_dict(metrics, key=_ROUND_RESULTS, reduce="item")
+
+    def _on_learner(self, function: Callable[[Any], Any]) -> Any:
+        (result,) = self.learner_group.foreach_learner(function)
+        if not result.ok:
+            raise result.get()
+        return result.get()
+
+    def _collect(self, actor: Tensor, seeds: Sequence[int], noise: float) -> EpisodeBatch:
+        """Shards the seeds among the env runners. RLlib silently drops a dead runner's answer, so
+        its shard is requested again."""
+        config, group = self.config, self.env_runner_group
+        shards = torch.tensor(seeds).tensor_split(max(1, min(config.num_env_runners, len(seeds))))
+        calls = [partial(_request, i, actor, each.tolist(), noise) for i, each in enumerate(shards)]
+        batches: dict[int, EpisodeBatch] = {}
+        deadline = time.monotonic() + config.wait_seconds
+        while pending := [call for index, call in enumerate(calls) if index not in batches]:
+            if not config.num_env_runners:
+                answers = [pending[0](self.env_runner)]
+            elif healthy := group.healthy_env_runner_ids()[: len(pending)]:
+                actors = [group._worker_manager.actors()[index] for index in healthy]
+                with restarting_if_stalled(actors, config.stall_seconds, "env runners"):
+                    answers = group.foreach_env_runner(
+                        pending[: len(healthy)], local_env_runner=False, remote_worker_ids=healthy
                     )
-            elif time.monotonic() > deadline:
+            else:
+                self._await_env_runner(deadline)
+                continue
+            for index, batch, callback_metrics in answers:
+                if isinstance(batch, Exception):
+                    raise batch
+                batches[index] = batch
+                if callback_metrics:
+                    self.metrics.aggregate([callback_metrics], key=ENV_RUNNER_RESULTS)
+        return EpisodeBatch.concat([batches[index] for index in sorted(batches)])
+
+    def _await_env_runner(self, deadline: float) -> None:
+        group, event = self.env_runner_group, "on_env_runners_recreated"
+        while not (restored := self.restore_env_runners(group)):
+            if time.monotonic() > deadline:
                 raise StoryrayError(
                     f"No env runner came back within {self.config.wait_seconds:g} seconds. Free "
                     "the cluster, or raise resources.wait_seconds."
                 )
-            else:
-                found = []
-                time.sleep(0 if self.restore_env_runners(runners) else 1)
-            for number, answer in found:
-                if isinstance(answer, Exception):
-                    raise answer
-                answers[number] = answer
-        return EpisodeBatch.concat([answers[number] for number in sorted(answers)])
+            time.sleep(1)
+        kwargs = {"algorithm": self, "env_runner_group": group, "env_runner_indices": restored}
+        functions = self.config[f"callbacks_{event}"]
+        make_callback(event, self.callbacks, functions, kwargs=kwargs | {"is_evaluation": False})
 
     def _setup_logdir(self) -> None:
         """Outside Tune, RLlib would leave a folder in ~/ray_results for every start."""
@@ -102,10 +124,18 @@ class DDPG(Algorithm):
             cast(Any, super())._setup_logdir()
 
 
-def _sample(
-    number: int, actor: Tensor, seeds: Sequence[int], noise: float, runner: Any
-) -> tuple[int, EpisodeBatch | Exception]:
+DDPGConfig.default_algo_class = DDPG
+
+
+def _round_and_actor(learner: Any) -> tuple[int, Tensor]:
+    trainer = learner.trainer
+    return trainer.rounds, parameters_to_vector(trainer.agent.actor.parameters()).detach()
+
+
+def _request(
+    index: int, actor: Tensor, seeds: Sequence[int], noise: float, runner: Any
+) -> tuple[int, EpisodeBatch | Exception, Any]:
     try:
-        return number, runner.sample(actor=actor, seeds=seeds, noise=noise)
-    except Exception as error:  # raised here, RLlib would restart the runner and try for ever
-        return number, error
+        return index, runner.collect(actor, seeds, noise), runner.metrics.reduce()
+    except Exception as error:  # if it were raised here, RLlib would restart the runner for ever
+        return index, error, None

@@ -1,4 +1,4 @@
-"""DDPG's `RLModule`: the actor, the critic and their targets."""
+"""DDPG's `RLModule`: the actor, the critic and their target networks."""
 
 import copy
 from typing import Any, cast
@@ -7,18 +7,20 @@ from ray.rllib.core.columns import Columns
 from ray.rllib.core.rl_module.apis import TargetNetworkAPI
 from ray.rllib.core.rl_module.torch import TorchRLModule
 
-from storyray.models.ddpg import new_agent
+from storyray.models.ddpg import new_agent, next_q_values
 from storyray.training.ddpg.episodes import agent_shape
+
+NEXT_Q = "next_q"
 
 
 class DDPGModule(TorchRLModule, TargetNetworkAPI):
-    """Its actions run from -1 to 1 and have no noise. A runner adds noise, and then scales them."""
+    """Its actions run from -1 to 1. An env runner adds noise and scales them to the task's."""
 
     def setup(self) -> None:
-        chosen: Any = self.model_config
-        states, actions = cast(Any, (self.observation_space, self.action_space))
-        shape = agent_shape(states, actions, chosen["hidden"])
-        self.agent = new_agent(shape, chosen["seed"])
+        states, actions, config = cast(
+            Any, (self.observation_space, self.action_space, self.model_config)
+        )
+        self.agent = new_agent(agent_shape(states, actions, config["hidden"]), config["seed"])
 
     def make_target_networks(self) -> None:
         self.target = copy.deepcopy(self.agent)
@@ -31,3 +33,6 @@ class DDPGModule(TorchRLModule, TargetNetworkAPI):
 
     def _forward(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
         return {Columns.ACTIONS: self.agent.actor(batch[Columns.OBS].flatten(1))}
+
+    def _forward_train(self, batch: dict[str, Any], **kwargs: Any) -> dict[str, Any]:
+        return {NEXT_Q: next_q_values(self.target, batch[Columns.NEXT_OBS], target_noise=0)}
