@@ -5,8 +5,10 @@ import and some hosts have no Ray.
 """
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
 
+from storyray.cores import openmp_variables
 from storyray.errors import StoryrayError
 
 if TYPE_CHECKING:
@@ -32,6 +34,8 @@ if TYPE_CHECKING:
     from storyray.data.reading import read_stories as read_stories
 
 __version__ = "0.1.0"
+
+os.environ.update(openmp_variables())  # OpenMP reads them once, when torch is imported
 
 _HOMES = {
     "bench_credit": "bench.credit",

@@ -24,6 +24,7 @@ LAYERS = (
     "models",
     "config",
     "storage",
+    "cores",
     "errors",
 )
 

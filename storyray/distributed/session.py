@@ -1,5 +1,6 @@
 """Joining a Ray cluster, or starting a private one that only this machine can reach."""
 
+import json
 import logging
 import os
 import secrets
@@ -19,12 +20,14 @@ import ray
 from ray._private import ray_constants, worker
 from ray._raylet import AuthenticationTokenLoader, Config  # type: ignore[attr-defined]
 
+from storyray.cores import openmp_variables, usable_cores
 from storyray.distributed.dispatch import cluster_address
 from storyray.errors import StoryrayError
 from storyray.runs.files import staged
 from storyray.storage import Place, writing
 
 _SCRATCH = "STORYRAY_PRIVATE_RAY"
+_JOB_CONFIG = "RAY_JOB_CONFIG_JSON_ENV_VAR"
 _LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 
 
@@ -56,7 +59,11 @@ def _joined(address: str) -> Iterator[None]:
             "submit`; on one of its nodes give --address auto, or the head's HOST:PORT."
         )
     try:
-        _init(address=address)
+        # A job's own runtime_env is merged with this one, and Ray refuses a variable set twice.
+        given = json.loads(os.environ.get(_JOB_CONFIG, "{}")).get("runtime_env", {})
+        variables = openmp_variables().items()
+        unset = {name: value for name, value in variables if name not in given.get("env_vars", {})}
+        _init(address=address, runtime_env={"env_vars": unset})
     except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
         raise StoryrayError(f"Cannot join the Ray cluster at {address}: {error}") from None
     try:
@@ -112,6 +119,7 @@ def _private(logs: Path | None) -> Iterator[None]:
         with environment({home: str(scratch), "PYTHONUSERBASE": site.getuserbase()}):
             _init(
                 address="local",
+                num_cpus=usable_cores(),  # Ray would ignore the affinity
                 include_dashboard=False,
                 runtime_env=workers,
                 _temp_dir=str(scratch),
