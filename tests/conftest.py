@@ -101,7 +101,7 @@ def borrowed(tmp_path_factory, hub):
 
     @functools.cache
     def run(kind):
-        overrides = (*TINY, "adversarial.keep=last", *mixes[kind])
+        overrides = (*TINY, *mixes[kind])
         return train_locally(tmp_path_factory.mktemp("borrowed") / "run", *overrides), overrides
 
     return run

@@ -26,11 +26,18 @@ TINY = (
     "adversarial.batch_size=5",
     "adversarial.kl=0.1",
     "adversarial.check_every=3",
+    "adversarial.keep=last",  # or tests of its weights might compare the MLE model with itself
     "logging.every=1",
     "logging.validations=1",
 )
 ON_CPU = tuple(f"resources.{role}.gpus=0" for role in ("trainers", "samplers", "scorers"))
-TRAINED = ("precision=float32", "mle.steps=250", "discriminator.steps=10", "adversarial.steps=2")
+TRAINED = (
+    "precision=float32",
+    "mle.steps=250",
+    "discriminator.steps=10",
+    "adversarial.steps=2",
+    "adversarial.keep=last",
+)
 
 
 def borrowing(hub, generator=None, lora=False, encoder=False):

@@ -12,7 +12,7 @@ from storyray.data.story import Story
 from storyray.data.tokenizer import words_predicted
 from storyray.errors import StoryrayError
 from storyray.evaluation import cloze, results, text
-from storyray.evaluation.estimates import Estimate, Scores
+from storyray.evaluation.estimates import UNLIMITED, Estimate, Scores
 from storyray.evaluation.judge import LanguageJudge
 from storyray.evaluation.results import SEARCH, Conditions, Evaluation, Measured, fingerprints
 from storyray.evaluation.similarity import Space, closeness
@@ -113,7 +113,8 @@ class _Exam:
                 log.info(f"Measuring the {stage} model of {run.path.name}.")
                 self._measured[model] = self._measure(run, stage)
         stages = {stage: self._measured[model] for stage, model in models.items()}
-        return Evaluation(self._conditions, self._people, stages, models, self._measured.get(base))
+        untuned = self._measured.get(base)
+        return Evaluation(self._conditions, self._people, stages, models, untuned, version=2)
 
     def add_ratings(self, judge: LanguageJudge) -> None:
         """All endings to a story are judged together, since its context is most of the work."""
@@ -126,7 +127,9 @@ class _Exam:
             ratings.append(judge.rate(context, (part.endings[place] for part in sets)))
         for part in sets:
             own = [rated[ending] for rated, ending in zip(ratings, part.endings, strict=False)]
-            part.scores["fluency"] = Estimate.mean([rating.fluency for rating in own])
+            part.scores["fluency"] = Estimate.mean(
+                [rating.fluency for rating in own], (UNLIMITED[0], 0)
+            )
             part.scores["relevance"] = Estimate.mean([rating.relevance for rating in own])
 
     def _measure(self, run: EndingRun, stage: str) -> Measured:
@@ -135,7 +138,7 @@ class _Exam:
         to_items = writer.write(item.sentences for item in items)
         scores = {
             "perplexity": self._perplexity(writer),
-            "closeness": closeness(self._space, endings, self._human),
+            "closeness": closeness(self._space, endings, self._stories),
             "bleu": text.bleu(endings, self._human),
         }
         measured = Measured(endings, scores | self._form(endings, to_items))
@@ -156,7 +159,7 @@ class _Exam:
             (-float(tokens.sum()), words_predicted(ending))
             for tokens, ending in zip(writer.log_probs(self._stories), self._human, strict=True)
         ]
-        return Estimate.of_sums(lambda sums: np.exp(sums[0] / sums[1]), rows)
+        return Estimate.of_sums(lambda sums: np.exp(sums[0] / sums[1]), rows, (1, UNLIMITED[1]))
 
     def _form(self, endings: Sequence[str], to_items: Sequence[str]) -> Scores:
         """Variety falls as a sample grows, so it is measured on the paper's sample when given."""
@@ -181,5 +184,5 @@ class _Exam:
         first = list(endings[:count])
         scores = {"distinct_2": text.distinct(first, 2), "length": text.length(first)}
         if against_people:
-            scores["closeness"] = closeness(self._space, first, self._human[:count])
+            scores["closeness"] = closeness(self._space, first, self._stories[:count])
         return Measured(first, scores)

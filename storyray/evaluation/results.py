@@ -3,13 +3,16 @@
 import hashlib
 import json
 import logging
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
+from storyray.config.section import without_folders
 from storyray.errors import StoryrayError
 from storyray.evaluation.estimates import Scores
+from storyray.evaluation.similarity import closeness
+from storyray.evaluation.text import bleu
 from storyray.runs.endings import EndingRun
 from storyray.runs.files import read_text, write_atomically
 from storyray.runs.folder import Run
@@ -56,12 +59,29 @@ class Evaluation:
     models: dict[Stage, str]
     """The run's `fingerprints` when it was measured."""
     untuned: Measured | None = None
+    version: int = 1
+    """Of its closeness. A saved evaluation that has none is of version 1."""
 
     @staticmethod
     def saved(run: EndingRun) -> "Evaluation | None":
         """The run's last evaluation, unless its models have changed since."""
         found = load(Evaluation, run)
-        return found if found and found.models == fingerprints(run) else None
+        if found is None or found.models != fingerprints(run):
+            return None
+        return _upgraded(found, run) if found.version == 1 else found
+
+
+def _upgraded(old: Evaluation, run: EndingRun) -> Evaluation:
+    """Rescores the saved endings, and keeps the cloze and judge figures, which take long."""
+    space, stories = run.space, run.held_out("test")
+    for model in filter(None, (*old.stages.values(), old.untuned)):
+        model.scores["bleu"] = bleu(model.endings, [story[-1] for story in stories])
+        for part in (model, *model.curve.values()):
+            part.scores["closeness"] = closeness(space, part.endings, stories[: len(part.endings)])
+    named = old.conditions.space
+    if named != space.name:
+        named = f"{without_folders(named)} for cloze and, for closeness, {space.name}"
+    return replace(old, conditions=replace(old.conditions, space=named), version=2)
 
 
 def save(evaluation: object, run: Run[Any, Any]) -> None:

@@ -156,7 +156,7 @@ def notes(comparison: Comparison) -> list[str]:
         f"The judge is {without_folders(given.judge)}, on the first {given.curve_stories} test "
         "stories."
         if given.judge
-        else "No judge was asked. --judge adds fluency and relevance, and decides by relevance.",
+        else "No judge was asked. --judge adds fluency and relevance, which must then agree.",
     ]
     if given.cloze:
         lines.append(
@@ -190,5 +190,5 @@ def _steering(name: str, done: Mapping[str, float]) -> str:
     )
 
 
-def p_value(p: float) -> str:
-    return "<0.001" if p < 0.001 else f"{p:.3f}"
+def p_value(p: float | None) -> str:
+    return "" if p is None else "<0.001" if p < 0.001 else f"{p:.3f}"

@@ -7,7 +7,7 @@ from difflib import SequenceMatcher
 import numpy as np
 
 from storyray.data.tokenizer import words_of
-from storyray.evaluation.estimates import Estimate, Sums
+from storyray.evaluation.estimates import NON_NEGATIVE, UNIT, Estimate, Sums
 
 Grams = Counter[tuple[str, ...]]
 
@@ -17,7 +17,7 @@ _COPIED = 0.8
 
 
 def length(endings: Sequence[str]) -> Estimate:
-    return Estimate.mean([len(words_of(ending)) for ending in endings])
+    return Estimate.mean([len(words_of(ending)) for ending in endings], NON_NEGATIVE)
 
 
 def distinct(endings: Sequence[str], order: int) -> Estimate:
@@ -31,7 +31,7 @@ def distinct(endings: Sequence[str], order: int) -> Estimate:
         (sum(holders[gram] == 1 for gram in own), len(each))
         for own, each in zip(grams, words, strict=True)
     ]
-    return Estimate.of_sums(lambda sums: (shared + sums[0]) / np.maximum(sums[1], 1), rows)
+    return Estimate.of_sums(lambda sums: (shared + sums[0]) / np.maximum(sums[1], 1), rows, UNIT)
 
 
 def bleu(endings: Sequence[str], references: Sequence[str]) -> Estimate:
@@ -40,7 +40,7 @@ def bleu(endings: Sequence[str], references: Sequence[str]) -> Estimate:
     for ours, theirs in zip(map(words_of, endings), map(words_of, references), strict=True):
         matches = [(_grams(ours, order) & _grams(theirs, order)).total() for order in _ORDERS]
         rows.append(_bleu_counts(matches, len(ours), len(theirs)))
-    return Estimate.of_sums(_bleu, rows)
+    return Estimate.of_sums(_bleu, rows, UNIT)
 
 
 def self_bleu(endings: Sequence[str]) -> Estimate:
@@ -60,7 +60,7 @@ def self_bleu(endings: Sequence[str]) -> Estimate:
         others = lengths - Counter([len(each)])
         nearest = min(((abs(other - len(each)), other) for other in others), default=(0, 0))[1]
         rows.append(_bleu_counts(matches, len(each), nearest))
-    return Estimate.mean(_bleu(np.array(rows, float).T))
+    return Estimate.mean(_bleu(np.array(rows, float).T), UNIT)
 
 
 def copied_from_context(endings: Sequence[str], contexts: Sequence[Sequence[str]]) -> Estimate:

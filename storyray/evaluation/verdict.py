@@ -1,12 +1,15 @@
-"""Did adversarial training help? One measure decides, and it is chosen before any is seen.
+"""Decides whether adversarial training helped, by measures that are chosen before any is seen.
 
 Asking whether any of a dozen measures rose would find a yes in noise about a quarter of the time.
+So closeness must rise. A judge's relevance must rise too, but cannot give a yes alone, since a
+copy of the context wins it.
 """
 
 from dataclasses import dataclass
 from typing import Literal
 
 from storyray.evaluation.comparison import Comparison
+from storyray.evaluation.estimates import MIN_STORIES, Scores
 from storyray.evaluation.table import MEASURES
 
 Answer = Literal["yes", "no", "unclear"]
@@ -18,35 +21,50 @@ class Verdict:
     sentence: str
 
 
+def too_few(found: int, needed: int, which: str, setting: str) -> Verdict:
+    cure = f"Raise {setting}" + ("" if setting.startswith("--") else ", or train on more stories")
+    return Verdict(
+        "unclear", f"Too few stories to tell: {found} {which}, and it takes {needed}. {cure}."
+    )
+
+
 def decide(comparison: Comparison) -> Verdict:
-    gains = comparison.gains
+    gains, conditions = comparison.gains, comparison.conditions
     if not gains:
         return Verdict("unclear", "Adversarial training has not finished, so there is no verdict.")
-    key = "relevance" if comparison.conditions.judge else "closeness"
+    if conditions.test_stories < MIN_STORIES:
+        return too_few(conditions.test_stories, MIN_STORIES, "held out for test", "data.held_out")
+    if conditions.judge and conditions.curve_stories < MIN_STORIES:
+        return too_few(conditions.curve_stories, MIN_STORIES, "seen by the judge", "--stories")
+
+    keys = ["closeness", "relevance"] if conditions.judge else ["closeness"]
+
+    def direction(changes: Scores) -> int:
+        return min(changes[key].sign for key in keys)
+
     role = "adversarial" if "adversarial" in gains else "control"
-    gain, perplexity = gains[role][key], gains[role]["perplexity"]
-    seeds = len(comparison.having(role))
+    gain, entries = gains[role], comparison.having(role)
     evidence = (
-        f"{MEASURES[key].label} moved by {MEASURES[key].change(gain)}"
-        + (f" over {seeds} seeds" if seeds > 1 else "")
-        + f" and perplexity by {MEASURES['perplexity'].number(perplexity.value, signed=True)}"
+        ", ".join(f"{MEASURES[k].label} moved by {MEASURES[k].change(gain[k])}" for k in keys)
+        + (f" over {len(entries)} seeds" if len(entries) > 1 else "")
+        + f" and perplexity by {MEASURES['perplexity'].number(gain['perplexity'].value, True)}"
     )
     if role == "control":
         return Verdict("unclear", f"This is a control, whose rewards were shuffled: {evidence}.")
-    if all(entry.run.results["adversarial"]["kept_step"] == 0 for entry in comparison.having(role)):
+    if all(entry.run.results["adversarial"]["kept_step"] == 0 for entry in entries):
         return Verdict(
-            "no", "Adversarial training failed every check, so the MLE model was kept as it was."
+            "no", "No adversarial step did better on validation, so the MLE model was kept."
         )
-    if gain.sign < 0:
+    if direction(gain) < 0:
         return Verdict("no", f"Adversarial training made the endings worse: {evidence}.")
-    if gain.sign == 0:
+    if direction(gain) == 0:
         return Verdict(
             "unclear", f"There is no evidence that adversarial training helped: {evidence}."
         )
 
-    if key == "relevance":
+    if conditions.judge:
         fluency = comparison.scores[role]["fluency"] - comparison.scores["people"]["fluency"]
-        if fluency.sign < 0 and gains[role]["fluency"].sign < 0:
+        if fluency.sign < 0 and gain["fluency"].sign < 0:
             return Verdict(
                 "unclear",
                 f"Adversarial training traded fluency for relevance: {evidence}, "
@@ -58,15 +76,15 @@ def decide(comparison: Comparison) -> Verdict:
             f"Adversarial training helped: {evidence}, though without a control "
             "(adversarial.shuffle_rewards=true) the gain may not be the discriminator's.",
         )
-    lead = gains["over_control"][key]
-    if lead.sign <= 0:
+    lead = " and ".join(f"{MEASURES[k].change(gains['over_control'][k])} in {k}" for k in keys)
+    if direction(gains["over_control"]) <= 0:
         return Verdict(
             "unclear",
             f"The gain cannot be credited to the discriminator: {evidence}, but the lead over the "
-            f"shuffled-reward control is {MEASURES[key].change(lead)}.",
+            f"shuffled-reward control is {lead}.",
         )
     return Verdict(
         "yes",
         f"Adversarial training helped: {evidence}, and the lead over the shuffled-reward control "
-        f"is {MEASURES[key].change(lead)}.",
+        f"is {lead}.",
     )

@@ -35,6 +35,9 @@ class NarrativeRun(Run[NarrativeSettings, Anthology]):
         """The run keeps all its stories, since it tells new ones in their sentences."""
         return Anthology([Tale(**each) for each in read_story_lines(self.stories_file)])
 
+    def held_out(self, split: str) -> list[list[str]]:
+        return list(map(list, self.anthology.part(split)))
+
     def model_file(self, phase: str) -> Place:
         return self.path / "models" / f"{'actor' if phase == 'ddpg' else phase}.safetensors"
 

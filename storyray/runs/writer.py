@@ -36,7 +36,8 @@ _SCORED_AT_ONCE = 64
 class Ending:
     text: str
     score: float | None
-    """The discriminator's probability that a person wrote it. None before one has been trained."""
+    """The discriminator's probability that it is the story's own human ending, and not one of the
+    generated or mismatched endings that it was trained against. None before it has been trained."""
 
 
 @dataclass(frozen=True)

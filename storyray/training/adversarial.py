@@ -1,6 +1,7 @@
 """Phase 3: d discriminator steps and g generator steps in turn (Li et al. 2018, section 2.3)."""
 
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -35,6 +36,7 @@ class Adversarial:
             "generator": self._reinforcer.learner,
             "baseline": self._reinforcer.baseline,
             "discriminator": self._judge.learner,
+            "signal": self._reinforcer.signal,
         }
         self._networks = nn.ModuleDict({"generator": policy, "discriminator": network})
         self._generator = Published(policy, crew, start * settings.g_steps)
@@ -65,6 +67,9 @@ class Adversarial:
         written = write_held_out(bench, held_out, self._feed, bool(bench.settings.own_rewards))
         figures = self._judge.measure(written) | measure_rewards(bench, written)
         return measure_perplexity(bench, self.policy, held_out) | figures
+
+    def rewards_differed(self) -> bool:
+        return bool(self._bench.team.sum(self._reinforcer.signal.seen.float()) > 0)
 
     def save(self, networks: Networks) -> None:
         networks.save_discriminator("adversarial", self._judge.network)
@@ -99,6 +104,23 @@ def policy_job(bench: Workbench, due: int) -> Job:
     return Job(in_groups(batch, group), due, scored=True, rollouts=settings.completions)
 
 
+class RewardSignal(nn.Module):
+    """Remembers whether any update has had unequal rewards to learn from."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.seen = nn.Buffer(torch.tensor(False))
+
+    def update(self, rewards: Tensor, mask: Tensor, group: int) -> None:
+        """Endings are compared within their group, or else across the whole batch."""
+        rows = len(rewards) // group if group > 1 else 1
+        rewards, mask = rewards.reshape(rows, -1), mask.reshape(rows, -1)
+        self.seen |= (~rewards.isclose(rewards[:, :1], atol=0) & mask).any()
+
+    def load_state_dict(self, state: Mapping[str, Tensor], *_: Any, **__: Any) -> Any:
+        self.seen.fill_(bool(state.get("seen", True)))
+
+
 class Reinforcer:
     """The generator's update: REINFORCE, held near human text by teacher forcing or a KL anchor."""
 
@@ -110,6 +132,7 @@ class Reinforcer:
         self.baseline = losses.Baseline(length, from_prefix, settings.fork_every).to(device)
         self._anchor = snapshot_of(policy.to(device)) if settings.kl else None
         self.learner = Learner(policy, bench.team)
+        self.signal = RewardSignal().to(device)
 
     def update(self, batch: Batch, experience: Experience) -> None:
         bench, settings = self._bench, self._settings
@@ -133,6 +156,7 @@ class Reinforcer:
             )
         )
         real = endings != PAD
+        self.signal.update(rewards, real, settings.endings_each)
         log_probs = self.learner.forward(contexts, endings, settings.temperature)
         weights = losses.importance_weights(log_probs, drawn, settings.max_importance)
         advantages = (rewards - self._expected(rewards)) * real

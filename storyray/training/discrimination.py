@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from storyray.data.preparation import HeldOut
-from storyray.models.discriminator import Discriminator, human_probability
+from storyray.models.discriminator import GENERATED, HUMAN, Discriminator
 from storyray.models.losses import discriminator_loss
 from storyray.models.policy import Policy
 from storyray.models.randomness import example_keys
@@ -74,7 +74,7 @@ class Judge:
 
     @torch.no_grad()
     def measure(self, written: Written) -> dict[str, float]:
-        """Accuracy on human endings against as many generated ones, and against mismatched ones."""
+        """Paired accuracy against generated endings, and against mismatched ones."""
         meter = Meter(self._bench.team)
         names = {"discriminator_accuracy": 1, "mismatch_accuracy": 2}
         for name in names:
@@ -95,8 +95,12 @@ class Judge:
 
 
 def _hits(logits: Tensor, negative: int) -> Tensor:
-    says_human = (human_probability(logits) > 0.5).float()
-    return (says_human[:, 0] + 1 - says_human[:, negative]).sum() / 2
+    """Counts the contexts whose human ending outscores ending `negative`. A tie counts half.
+
+    A cut at a probability of 0.5 would not do, since the classes are far from balanced.
+    """
+    log_odds = logits[..., HUMAN].float() - logits[..., GENERATED].float()
+    return (1 + (log_odds[:, 0] - log_odds[:, negative]).sign()).sum().detach() / 2
 
 
 class Discrimination:

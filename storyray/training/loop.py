@@ -46,7 +46,7 @@ class Trainer:
     def _lesson(self, name: str, start: int) -> Lesson:
         bench, phase = self._bench, self._phase(name, start)
         watch = (
-            Keeper(bench, phase, self._tokenizer, self._run.space)
+            Keeper(bench, phase, self._tokenizer, self._run.space, self._run.metric_version)
             if isinstance(phase, Adversarial)
             else Watch(bench, phase)
         )

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from storyray.data.space import WordSpace
 from storyray.data.tokenizer import Tokenizer
-from storyray.evaluation.similarity import closeness
+from storyray.evaluation.similarity import closeness, closeness_v1
 from storyray.evaluation.text import distinct
 from storyray.models.beam import beam_search
 from storyray.models.tokens import UNKNOWN
@@ -56,6 +56,7 @@ class Keeper(Watch):
     Models are ranked by how close their endings come to people's on the validation stories. The
     reward could not say: it depends on a discriminator that moves, and a collapse raises it. A
     later model wins a tie, and anything within its interval is one, or noise would do the choosing.
+    But none replaces the MLE model with a lower score than that model's own.
 
     With rewards of the user's own, those rank them: a steered ending is meant to leave people's.
     """
@@ -63,10 +64,16 @@ class Keeper(Watch):
     _phase: Adversarial
 
     def __init__(
-        self, bench: Workbench, phase: Adversarial, tokenizer: Tokenizer, space: WordSpace
+        self,
+        bench: Workbench,
+        phase: Adversarial,
+        tokenizer: Tokenizer,
+        space: WordSpace,
+        version: int,
     ) -> None:
         super().__init__(bench, phase)
         self._tokenizer, self._space = tokenizer, space
+        self._closeness = closeness_v1 if version == 1 else closeness
         self._settings = bench.settings.adversarial
         self.every, self.state = self._settings.check_every, {"keeper": self}
         self._held: dict[str, Tensor] = {}
@@ -74,11 +81,11 @@ class Keeper(Watch):
 
     def begin(self) -> dict[str, float]:
         figures = self._measure()
-        self._hold({f"first.{name}": figures[name] for name in ("perplexity", "distinct_2")})
+        self._hold({f"first.{name}": figures[name] for name in figures})
         if rewards := self._bench.settings.own_rewards:
             tested = self._phase.measure(self._bench.splits.test)
             self._hold({f"test.reward/{n}_before": tested[f"reward/{n}"] for n in rewards})
-        self._keep(0, -math.inf)  # to fall back on, if no check is passed
+        self._keep(0, figures[OWN_REWARD if OWN_REWARD in figures else "closeness"])
         return figures
 
     def validate(self, done: int) -> dict[str, float]:
@@ -88,6 +95,7 @@ class Keeper(Watch):
             "drifted": figures["perplexity"]
             > self._settings.max_drift * float(first["perplexity"]),
             "saturated": figures["discriminator_accuracy"] >= _SATURATED,
+            "flat": not self._phase.rewards_differed(),
         }
         for name, present in troubles.items():
             if present and name not in self._named:
@@ -96,10 +104,11 @@ class Keeper(Watch):
         return figures | {name: float(present) for name, present in troubles.items()}
 
     def consider(self, done: int, figures: Mapping[str, float]) -> None:
-        sound = not (figures["collapsed"] or figures["drifted"])
+        sound = not (figures["collapsed"] or figures["drifted"] or figures["flat"])
         best = float(self._held["closeness"])  # the name that checkpoints hold either measure by
         measure = OWN_REWARD if OWN_REWARD in figures else "closeness"
-        if sound and figures[f"{measure}_high"] >= best:
+        floor = float(self._held.get(f"first.{measure}", -math.inf))
+        if sound and figures[measure] >= floor and figures[f"{measure}_high"] >= best:
             self._keep(done, max(best, figures[measure]))
 
     def conclude(self) -> dict[str, float]:
@@ -108,7 +117,7 @@ class Keeper(Watch):
             kept = int(self._held["step"])
             self._phase.restore(within("weights", self._held))
             if kept == 0:
-                log.warning("No check was passed, so the adversarial model is the MLE model.")
+                log.warning("No step did better than the MLE model, so that is what is kept.")
             elif kept < steps:
                 log.info(f"Keeping the model of step {kept}, the best on the validation stories.")
         before = {name: float(value) for name, value in within("test", self._held).items()}
@@ -131,8 +140,8 @@ class Keeper(Watch):
         bench, team = self._bench, self._bench.team
         held_out, written = bench.splits.validation, torch.zeros(3, dtype=torch.float64)
         if team.leads:
-            endings, human = self._write(), [story[-1] for story in held_out.stories]
-            near = closeness(self._space, endings, human)
+            endings = self._write()
+            near = self._closeness(self._space, endings, held_out.stories)
             high = max(near.interval or [near.value])
             written += written.new_tensor([distinct(endings, 2).value, near.value, high])
         names, values = ("distinct_2", "closeness", "closeness_high"), team.sum(written).tolist()

@@ -33,6 +33,8 @@ class Score:
     value: float
     margin: float | None
     """Half of its 95% interval over the validation stories."""
+    stories: int | None = None
+    """How many validation stories there are. Format 1 did not record it."""
 
 
 @dataclass
@@ -40,17 +42,19 @@ class Trial:
     number: int
     values: dict[str, Any]
     status: Literal["unfinished", "finished", "stopped", "reverted", "failed"] = "unfinished"
-    """`reverted` is a trial that passed no check, and kept the model that it began with."""
+    """`reverted` is a trial that finished, and did no better than the model that it began with."""
     curve: list[Score] = field(default_factory=list)
     kept: Score | None = None
-    """Of the model that a finished trial kept."""
+    """Of the model that a finished or reverted trial kept."""
     seconds: float = 0.0
     error: str | None = None
+    start: Score | None = None
+    """Of the pre-trained model that it began with. Format 1 did not record it."""
 
     @property
     def score(self) -> Score | None:
         if self.status in ("reverted", "failed"):
-            return None
+            return self.kept
         return self.kept or (self.curve[-1] if self.curve else None)
 
 

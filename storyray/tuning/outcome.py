@@ -1,5 +1,6 @@
 """What a sweep found: its trials in rank, and the effect of each setting."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,11 +8,12 @@ from statistics import fmean
 from typing import Any
 
 from storyray.config.sweep import Range, Sweep, describe, shown
+from storyray.evaluation.estimates import MIN_STORIES
 from storyray.evaluation.table import Rows
 from storyray.storage import Place
 from storyray.tuning.ledger import Score, Trial
 
-_RANKS = ("finished", "stopped", "unfinished", "reverted", "failed")
+_TIERS = {"finished": 0, "reverted": 0, "stopped": 1, "unfinished": 2, "failed": 3}
 
 
 @dataclass(frozen=True)
@@ -22,11 +24,15 @@ class Outcome:
 
     @cached_property
     def ranked(self) -> list[Trial]:
-        """Finished trials first, since the others' scores are from less training."""
+        """Trials that ran to the end come first, ranked by the model that each kept.
 
-        def rank(trial: Trial) -> tuple[int, float]:
-            merit = self.sweep.sign * trial.score.value if trial.score else -float("inf")
-            return _RANKS.index(trial.status), -merit
+        Those that kept the same starting model are told apart by their last check.
+        """
+
+        def rank(trial: Trial) -> tuple[float, ...]:
+            scores = (trial.score, trial.curve[-1] if trial.curve else None)
+            losses = (-self.sweep.sign * each.value if each else math.inf for each in scores)
+            return _TIERS[trial.status], *losses
 
         return sorted(self.trials, key=rank)
 
@@ -43,10 +49,19 @@ class Outcome:
     def headline(self) -> str:
         if self.best is None or (top := self.best.kept) is None:
             return "No trial finished with a trained model."
-        said = (
-            f"Trial {self.best.number} is best, with {self.sweep.metric} {top.value:.4g}: "
-            f"{describe(self.best.values)}."
-        )
+        metric, sign, values = self.sweep.metric, self.sweep.sign, describe(self.best.values)
+        said = f"Trial {self.best.number} is best, with {metric} {top.value:.4g}: {values}."
+        start = max((sign * t.start.value for t in self.trials if t.start), default=-math.inf)
+        if sign * top.value <= start:
+            said = (
+                f"No trial beat the pre-trained model, whose {metric} is {sign * start:.4g}. "
+                f"Trial {self.best.number} comes first, with {top.value:.4g}: {values}."
+            )
+        if top.stories is not None and top.stories < MIN_STORIES:
+            return (
+                f"{said} Too few stories to tell the trials apart: {top.stories} held out for "
+                f"validation, and it takes {MIN_STORIES}."
+            )
         others = [trial.kept for trial in self.ranked if trial.kept][1:]
         if top.margin is None or not others:
             return said

@@ -43,7 +43,13 @@ def _train(sweep: Sweep, ledger: Ledger, device: str, number: int, values: dict[
         value, high = (figures.get(f"validation/{sweep.metric}{end}") for end in ("", "_high"))
         if value is None or not math.isfinite(value):
             raise StoryrayError(f"Training diverged: {sweep.metric} is {value} at step {step}.")
-        return Score(step, steps, value, None if high is None else high - value)
+        return Score(
+            step,
+            steps,
+            value,
+            None if high is None else high - value,
+            len(run.held_out("validation")),
+        )
 
     def report(step: int, figures: Mapping[str, float]) -> None:
         found = score(step, figures)
@@ -67,5 +73,6 @@ def _train(sweep: Sweep, ledger: Ledger, device: str, number: int, values: dict[
         began = time.monotonic()
         train_here(run, material, resumed, on_progress, device=device)
     done = run.results[last]
-    (row,) = (r for r in run.metrics.rows() if (r["phase"], r["step"]) == (last, done["kept_step"]))
-    tune.report({"kept": asdict(score(row["step"], row)), "seconds": done["seconds"]})
+    rows = {row["step"]: row for row in run.metrics.rows() if row["phase"] == last}
+    start, kept = (asdict(score(step, rows[step])) for step in (0, int(done["kept_step"])))
+    tune.report({"start": start, "kept": kept, "seconds": done["seconds"]})

@@ -130,11 +130,9 @@ class _Clerk(tune.Callback):
         ours.seconds = result.get("seconds", ours.seconds)
         if "failure" in result:
             self._fail(ours, result["failure"])
-        elif "kept" in result and result["kept"]["step"] == 0:
-            ours.status = "reverted"
-            self._note(ours, "passed no check, and kept the model that it began with")
         elif "kept" in result:
-            ours.status, ours.kept = "finished", Score(**result["kept"])
+            ours.start, ours.kept = Score(**result["start"]), Score(**result["kept"])
+            ours.status = "finished" if ours.kept.step else "reverted"
             self._note(ours, f"finished, and kept {self._shown(ours.kept)}")
         elif "score" in result:
             score = Score(**result["score"])

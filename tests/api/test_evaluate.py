@@ -7,9 +7,12 @@ import pytest
 
 from storyray import StoryrayError, evaluate, generate
 from storyray.data.sample import sample_stories
+from storyray.evaluation.results import Evaluation
 from storyray.evaluation.text import distinct
 from storyray.runs.endings import EndingRun
+from storyray.runs.writer import Writer
 from tests.command import storyray
+from tests.degenerate import WRITERS, spoil
 from tests.local import TRAINED, train_locally
 from tests.transformer import save_model
 
@@ -111,18 +114,42 @@ def test_cloze_items_that_training_saw_are_counted(run, tmp_path, caplog):
     assert "3 of the 5 cloze items" in caplog.text
 
 
-def test_a_judge_and_an_encoder_are_named_and_the_judge_decides(run, tmp_path):
+def test_a_judge_and_an_encoder_are_named_and_the_judge_has_a_say(run, tmp_path):
     save_model(tmp_path / "judge", "llama")
     save_model(tmp_path / "encoder", "bert")
     models = {"judge": str(tmp_path / "judge"), "space": str(tmp_path / "encoder")}
 
-    found = evaluate(run.path, stories=4, temperatures=[2], **models)
+    found = evaluate(run.path, stories=30, temperatures=[2], **models)
 
     assert models.items() <= found["conditions"].items()
     assert "relevance moved by" in found["verdict"]
     searched, sampled = found["mle"]["curve"]
     assert searched["relevance"] == found["mle"]["relevance"] != sampled["relevance"]
     assert found["people"]["fluency"] < 0
+
+
+@pytest.mark.parametrize("writer", WRITERS)
+def test_a_degenerate_writer_is_told_that_it_made_the_endings_worse(run, writer, monkeypatch):
+    write, stages = Writer.write, []
+
+    def spoil_the_second_stage(model, contexts, sampling=None):
+        stages.append(model)
+        endings = write(stages[0], contexts := list(contexts), sampling)
+        return endings if model is stages[0] else spoil(writer, contexts, endings)
+
+    monkeypatch.setattr(Writer, "write", spoil_the_second_stage)
+
+    assert evaluate(run.path, **QUICK)["verdict"].startswith("Adversarial training made the")
+
+
+def test_an_evaluation_saved_with_the_first_closeness_is_rescored_and_keeps_the_rest(run, tmp_path):
+    evaluate(run.path, cloze=write_cloze(tmp_path / "cloze.csv"), **QUICK)
+    fresh, saved = Evaluation.saved(run), json.loads(run.evaluation_file.read_text())
+    del saved["version"]
+    saved["stages"]["adversarial"]["scores"]["closeness"]["value"] = 0.99
+    run.evaluation_file.write_text(json.dumps(saved))
+
+    assert Evaluation.saved(run) == fresh
 
 
 def test_seeds_are_pooled_and_set_against_their_control(run, tmp_path):

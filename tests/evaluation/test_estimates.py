@@ -3,6 +3,7 @@ import pytest
 from scipy import stats
 
 from storyray.evaluation.estimates import Estimate
+from storyray.evaluation.text import bleu
 
 RNG = np.random.default_rng
 
@@ -56,8 +57,16 @@ def test_the_interval_of_pooled_shares_stays_between_0_and_1():
     assert pooled.interval[0] == 0 < pooled.value < pooled.interval[1] < 1
 
 
+def test_an_interval_stays_in_the_range_of_its_figure():
+    low, high = (Estimate.mean(values, limits=(0, 3)) for values in ([0, 0, 3], [3, 3, 0]))
+
+    assert (low.interval, (low - high).interval) == ((0, 3), (-3, 3))
+    assert Estimate.unpaired([1, 5], [1, 5], (1, 5)).interval == (-4, 4)
+    assert bleu(["a b c d", "x", "y"], ["a b c d", "e", "f"]).interval == (0, 1)
+
+
 def test_no_difference_and_too_few_stories_are_never_significant():
     same, one, two = (Estimate.mean(values) for values in ([1, 2, 3], [5], [5, 5]))
 
-    assert [(same - same).p, one.p, two.p] == [1, 1, 0.5]
+    assert [(same - same).p, one.p, two.p] == [1, None, 0.5]
     assert one.bounds() == {"low": None, "high": None}

@@ -1,11 +1,16 @@
+import json
+
 import numpy as np
 import pytest
 
+from storyray import read_stories
 from storyray.data.sample import sample_stories
+from storyray.data.sentences import split_text
 from storyray.data.space import WordSpace
 from storyray.evaluation.similarity import closeness, directions
+from tests.degenerate import WRITERS, spoil
 
-HUMAN = [story.sentences[-1] for story in sample_stories(300, seed=1)]
+STORIES = [story.sentences for story in sample_stories(300, seed=1)]
 
 
 @pytest.fixture(scope="module")
@@ -31,12 +36,34 @@ def test_the_smallest_corpus_has_a_space():
     assert np.isfinite(WordSpace.learn([["A.", "B."]]).embed(["a b"])).all()
 
 
-def test_closeness_rewards_neither_one_safe_ending_nor_mere_variety(space):
-    own, others, safe = (
-        closeness(space, endings, HUMAN)
-        for endings in (HUMAN, HUMAN[1:] + HUMAN[:1], HUMAN[:1] * 300)
-    )
+def strangers(stories):
+    """Sound endings, each of another story."""
+    return [story[-1] for story in stories[1:] + stories[:1]]
 
-    assert own.value > 0.3
-    assert abs(others.value) < 0.05
-    assert safe.value == pytest.approx(0, abs=1e-6)
+
+def test_closeness_is_for_fitting_the_story_and_not_for_mere_variety(space):
+    assert closeness(space, [story[-1] for story in STORIES], STORIES).value > 0.3
+    assert abs(closeness(space, strangers(STORIES), STORIES).value) < 0.05
+
+
+@pytest.mark.parametrize("writer", WRITERS)
+@pytest.mark.parametrize("right", [0, 0.5, 1], ids=["weak", "middling", "perfect"])
+def test_a_degenerate_writer_loses_to_a_sound_one_however_weak(space, writer, right):
+    cut = int(right * len(STORIES))
+    sound = [story[-1] for story in STORIES[:cut]] + strangers(STORIES)[cut:]
+    spoilt = spoil(writer, [story[:-1] for story in STORIES], sound)
+
+    assert (closeness(space, spoilt, STORIES) - closeness(space, sound, STORIES)).sign < 0
+
+
+@pytest.mark.slow
+def test_on_real_stories_every_degenerate_writer_loses_to_the_mle_models(corpora):
+    rated = [json.loads(line) for line in (corpora / "ratings/endings.jsonl").open()]
+    stories = [[*split_text(each["context"]), each["endings"]["human"]] for each in rated]
+    space = WordSpace.learn(s.sentences for s in read_stories(corpora / "rocstories/train.csv"))
+
+    for model in ("cpu-mle", "pretrained-mle"):
+        sound = [each["endings"][model] for each in rated]
+        for writer in WRITERS:
+            spoilt = spoil(writer, [story[:-1] for story in stories], sound)
+            assert (closeness(space, spoilt, stories) - closeness(space, sound, stories)).sign < 0

@@ -14,13 +14,14 @@ HARD = np.random.default_rng(0).normal(size=400) * 5  # what the stories do to e
 
 def measured(seed, **levels):
     noise = np.random.default_rng(seed).normal(size=400)
-    levels = {"perplexity": 30, "closeness": 0, "relevance": 0, "fluency": 0} | levels
+    closeness = levels.get("relevance", 0)  # unless a test sets the two apart
+    levels = {"perplexity": 30, "closeness": closeness, "relevance": 0, "fluency": 0} | levels
     return Measured(
         [], {k: Estimate.mean(HARD + noise - noise.mean() + v) for k, v in levels.items()}
     )
 
 
-def entry(*overrides, seed=0, judge="a judge", kept=10, **levels):
+def entry(*overrides, seed=0, judge="a judge", kept=10, stories=(400, 400), **levels):
     run = SimpleNamespace(
         settings=load_settings("cpu", [f"seed={seed}", *overrides]),
         record={"data": {"sha256": "stories"}},
@@ -28,7 +29,7 @@ def entry(*overrides, seed=0, judge="a judge", kept=10, **levels):
         results={"adversarial": {"kept_step": kept}},
     )
     stages = {"mle": measured(1), "adversarial": measured(10 + seed + 5 * len(overrides), **levels)}
-    conditions = Conditions(400, 400, "a space", judge, None, 0, None)
+    conditions = Conditions(*stories, "a space", judge, None, 0, None)
     return Entry(run, Evaluation(conditions, measured(2, fluency=-1), stages, {"mle": "one"}))
 
 
@@ -55,7 +56,11 @@ def control(**levels):
             "yes",
             "closeness to the human ending moved by +0.500",
         ),
-        ([entry(kept=0)], "no", "failed every check"),
+        ([entry(kept=0)], "no", "the MLE model was kept"),
+        ([entry(relevance=9, closeness=-0.5)], "no", "worse"),  # as a copier does
+        ([entry(relevance=9, closeness=0)], "unclear", "no evidence"),
+        ([entry(relevance=9, stories=(1, 1))], "unclear", "1 held out for test, and it takes 30"),
+        ([entry(relevance=9, stories=(400, 29))], "unclear", "Too few stories to tell: 29 seen"),
         ([control(relevance=0.5)], "unclear", "This is a control"),
         ([entry(seed=n, relevance=0.5 + n / 50) for n in range(3)], "yes", "over 3 seeds"),
         ([entry(seed=n, relevance=1.5 * (n == 0)) for n in range(3)], "unclear", "no evidence"),

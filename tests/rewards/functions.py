@@ -81,3 +81,7 @@ def exits(texts):
 
 def dies(texts):
     os._exit(3)
+
+
+def constant(texts):
+    return [1] * len(texts)

@@ -12,6 +12,7 @@ from storyray.data.tokenizer import Tokenizer
 from storyray.models.discriminator import human_probability
 from storyray.models.tokens import END, PAD, UNKNOWN, split_sentences
 from storyray.training.batches import story_batch
+from storyray.training.discrimination import _hits
 from storyray.training.making import new_discriminator, new_policy
 from tests import toy
 from tests.local import TINY, column, train_locally
@@ -63,3 +64,19 @@ def test_pretraining_learns_to_spot_a_poor_generator(tmp_path):
         "adversarial.steps=1",
     )
     assert column(run, "discriminator", "validation/discriminator_accuracy")[-1] > 0.75
+
+
+def test_accuracy_is_paired_so_that_unbalanced_classes_cannot_hide_a_won_game(tmp_path, caplog):
+    """Nearly all of the negatives' weight is on endings that this tiny network cannot tell."""
+    strong = "discriminator={steps: 40, batch_size: 32, learning_rate: 0.02, mismatched: 0.85}"
+    run = train_locally(tmp_path, *TINY, "mle.steps=1", strong)
+
+    assert run.results["discriminator"]["discriminator_accuracy"] >= 0.95
+    assert "The discriminator saturated" in caplog.text
+
+
+def test_paired_accuracy_needs_no_threshold_and_a_tie_counts_half():
+    human = torch.tensor([[5.0, 4, 6], [-3, -4, -3]])  # log-odds: human, generated, mismatched
+    logits = torch.stack([torch.zeros_like(human), human], dim=2)
+
+    assert [float(_hits(logits, negative)) for negative in (1, 2)] == [2, 0.5]

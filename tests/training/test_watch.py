@@ -1,3 +1,5 @@
+import itertools
+
 import numpy as np
 import pytest
 import torch
@@ -7,9 +9,11 @@ from storyray.models.weights import learned
 from storyray.training import watch
 from storyray.training.learner import Learner
 from tests import toy
+from tests.degenerate import WRITERS, spoil
 from tests.local import TINY, TRAINED, borrowing, column, train_locally, weights
 
-CHECKED = (*TRAINED, "adversarial.check_every=2", "logging.every=1")
+BEST = "adversarial.keep=best"
+CHECKED = (*TRAINED, BEST, "adversarial.check_every=2", "logging.every=1")
 
 
 def start_of(run, name):
@@ -17,10 +21,17 @@ def start_of(run, name):
     return first[f"validation/{name}"]
 
 
+def scripted(monkeypatch, scores):
+    """Closeness takes these values, from the MLE model's on. Each is sure to within 0.04."""
+    scores, noise = iter(scores), np.tile([-0.2, 0.2], 50)
+    monkeypatch.setattr(watch, "closeness", lambda *texts: Estimate.mean(next(scores) + noise))
+
+
 def test_a_forced_collapse_is_named_and_the_model_kept_is_from_before_it(
     tmp_path, trained, monkeypatch, caplog
 ):
     update, updates = Learner.update, []
+    scripted(monkeypatch, itertools.repeat(0))
 
     def collapse_in_the_fifth(learner, loss, rate):
         updates.append(loss)
@@ -60,16 +71,65 @@ def test_when_no_check_is_passed_the_mle_model_stays_unless_the_last_is_asked_fo
     assert [run.results["adversarial"]["kept_step"] for run in (best, last)] == [0, 2]
 
 
-def test_the_latest_model_that_is_as_close_as_the_best_is_kept(tmp_path, trained, monkeypatch):
-    # The first is the MLE model's, which does not compete. Each is sure to within 0.04.
-    scores = iter([0.9, 0.1, 0.3, 0.28, 0.25])
-    noise = np.tile([-0.2, 0.2], 50)
-    monkeypatch.setattr(watch, "closeness", lambda *texts: Estimate.mean(next(scores) + noise))
+@pytest.mark.parametrize(
+    ("scores", "kept"),
+    [([0.2, 0.1, 0.3, 0.28, 0.25], 3), ([0.3, 0.29, 0.1, 0.28, 0.29], 0)],
+    ids=["a tie goes to the later", "the MLE model competes"],
+)
+def test_the_latest_model_as_close_as_the_best_is_kept_unless_it_is_below_the_mle_model(
+    tmp_path, tiny, monkeypatch, scores, kept
+):
+    scripted(monkeypatch, scores)
 
-    run = train_locally(tmp_path, *CHECKED, "adversarial.steps=8", source=trained)
+    run = train_locally(tmp_path, *TINY, BEST, "adversarial.check_every=1", source=tiny)
 
-    assert run.results["adversarial"]["kept_step"] == 6
-    assert run.metrics.troubles() == []
+    assert run.results["adversarial"]["kept_step"] == kept
+    assert torch.equal(weights(run), weights(run, "mle")) == (kept == 0)
+
+
+def test_a_resumed_run_remembers_its_best_model(tmp_path, tiny, monkeypatch):
+    def stop_after_step_2(progress):
+        if progress.step == 3:
+            raise KeyboardInterrupt
+
+    settings = (*TINY, BEST, "adversarial.check_every=1", "logging.checkpoint_seconds=0")
+    scripted(monkeypatch, [0.2, 0.5, 0.1, 0.1, 0.3, 0.3])
+    with pytest.raises(KeyboardInterrupt):
+        train_locally(tmp_path / "run", *settings, source=tiny, report=stop_after_step_2)
+    run = train_locally(tmp_path / "run", *settings)
+    scripted(monkeypatch, [0, 0])
+    first = train_locally(tmp_path / "first", *settings, "adversarial.steps=1", source=tiny)
+
+    assert run.results["adversarial"]["kept_step"] == 1
+    assert torch.equal(weights(run), weights(first))
+
+
+@pytest.mark.parametrize("writer", WRITERS)
+def test_a_degenerate_writer_is_never_kept(tmp_path, trained, monkeypatch, writer):
+    closeness, checks = watch.closeness, []
+
+    def spoil_after_step_0(space, endings, stories):
+        checks.append(endings)
+        spoilt = spoil(writer, [story[:-1] for story in stories], checks[0])
+        return closeness(space, spoilt if checks[1:] else endings, stories)
+
+    monkeypatch.setattr(watch, "closeness", spoil_after_step_0)
+    run = train_locally(tmp_path, *TRAINED, BEST, "adversarial.steps=1", source=trained)
+
+    assert run.results["adversarial"]["kept_step"] == 0
+
+
+@pytest.mark.parametrize("credit", ["token", "group"])
+def test_equal_rewards_are_named_and_nothing_is_kept_of_them(tmp_path, tiny, caplog, credit):
+    flat = "rewards={discriminator: {weight: 0}, same.function: 'tests.rewards.functions:constant'}"
+    sizes = f"adversarial={{credit: {credit}, batch_size: 8}}"
+
+    run = train_locally(tmp_path, *TINY, BEST, flat, sizes, source=tiny)
+
+    assert caplog.text.count("The rewards were flat up to step 3") == 1
+    assert "flat up to step 3" in run.metrics.troubles()[-1]
+    assert run.results["adversarial"]["kept_step"] == 0
+    assert column(tiny, "adversarial", "validation/flat") == [0, 0]
 
 
 def test_a_saturated_discriminator_is_named(tmp_path, caplog, borrowed, kind):
@@ -85,11 +145,12 @@ def test_a_saturated_discriminator_is_named(tmp_path, caplog, borrowed, kind):
 @pytest.mark.parametrize("kind", toy.KINDS[1:])
 def test_a_pretrained_generators_collapse_is_named_and_not_kept(tmp_path, hub, kind, monkeypatch):
     update, updates = Learner.update, []
+    scripted(monkeypatch, itertools.repeat(0))
 
     def collapse_in_the_second(learner, loss, rate):
         updates.append(update(learner, loss, rate))
         for parameter in learned(learner.network).values() if len(updates) == 2 else ():
-            parameter.data.fill_(1)
+            parameter.data.fill_(30)
         return updates[-1]
 
     watched = "adversarial={steps: 2, d_steps: 0, check_every: 1, keep: best}"

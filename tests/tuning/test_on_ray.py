@@ -122,11 +122,13 @@ def test_an_interrupted_sweep_resumes_and_trains_each_shared_phase_once(tmp_path
 
 
 @pytest.mark.slow
-def test_a_trial_that_passes_no_check_does_not_win_by_the_model_that_it_began_with(tmp_path, tiny):
+def test_a_sweep_says_when_no_trial_beat_the_model_that_it_began_with(tmp_path, tiny):
     text = "{recipe: smoke, metric: perplexity, space: {adversarial.learning_rate: [0.3]}}"
-    with pytest.raises(api.StoryrayError, match="No trial finished with a trained model"):
-        sweep(tmp_path, text, *TINY, reuse=tiny.path)
-    assert [trial.status for trial in Ledger(tmp_path / "out").trials()] == ["reverted"]
+
+    outcome = sweep(tmp_path, text, *TINY, "adversarial.keep=best", reuse=tiny.path)
+
+    assert [trial.status for trial in outcome.trials] == ["reverted"]
+    assert outcome.headline.startswith("No trial beat the pre-trained model")
 
 
 @pytest.mark.slow

@@ -69,3 +69,18 @@ def test_a_stopped_trial_never_outranks_a_finished_one_and_noise_is_named(tmp_pa
     assert [row[1] for row in outcome.table()[1:]] == ["3", "4", "2", "1", "0"]
     assert outcome.headline.endswith("within its 95% interval: 1 of 2.")
     assert outcome.effects()[1:] == [["seed", "1", "2", "0.5"], ["seed", "2", "2", "0.495"]]
+
+
+def test_the_pretrained_model_competes_and_few_stories_name_no_winner(tmp_path):
+    def outcome(kept, stories=100):
+        start, worse = Score(0, 9, 0.3, 0.02, stories), Score(9, 9, 0.1, 0.02, stories)
+        trials = [
+            Trial(0, {"seed": 1}, "finished", kept=Score(9, 9, kept, 0.02, stories), start=start),
+            Trial(1, {"seed": 2}, "reverted", [worse], kept=start, start=start),
+        ]
+        return Outcome(sweep_of(tmp_path, "seed: [1, 2]"), trials, tmp_path)
+
+    assert [outcome(kept).best.number for kept in (0.4, 0.2)] == [0, 1]
+    assert outcome(0.4).headline.startswith("Trial 0 is best")
+    assert outcome(0.2).headline.startswith("No trial beat the pre-trained model, whose closeness")
+    assert outcome(0.4, stories=1).headline.endswith("1 held out for validation, and it takes 30.")

@@ -7,10 +7,10 @@ from typing import Any
 
 from storyray.data.story import printable
 from storyray.evaluation.comparison import setup_of
-from storyray.evaluation.estimates import Scores, less, pooled, values_of
+from storyray.evaluation.estimates import MIN_STORIES, Scores, less, pooled, values_of
 from storyray.evaluation.narrative.exam import TELLERS, Conditions, NarrativeEvaluation
 from storyray.evaluation.table import Measure, Rows
-from storyray.evaluation.verdict import Verdict
+from storyray.evaluation.verdict import Verdict, too_few
 from storyray.runs.narrative import NarrativeRun
 
 MEASURES = {
@@ -24,6 +24,7 @@ MEASURES = {
     "distinct": Measure("distinct stories", 3),
     "resemblance": Measure("resemblance to a test story", 3),
 }
+_MIN_TEST_STORIES = 10  # that resemblance is measured against, when it decides alone
 _EMBEDDINGS = {
     "average_precision": Measure("mean average precision", 3),
     "nearest": Measure("nearest is in its cluster", 3),
@@ -78,23 +79,31 @@ class NarrativeComparison:
 
     @property
     def verdict(self) -> Verdict:
-        """One measure decides, and it is chosen before any is seen."""
+        """Resemblance must beat both rivals', and with gold clusters so must order."""
         if not self.gains:
             return Verdict("unclear", "DDPG has not finished, so there is no verdict.")
-        key = "order" if self.conditions.gold else "resemblance"
-        measure, learned, lead = MEASURES[key], *(gains[key] for gains in self.gains.values())
-        evidence = (
-            f"the {measure.label} moved by {measure.change(learned)} from the untrained actor's"
+        if self.conditions.stories < MIN_STORIES:
+            return too_few(self.conditions.stories, MIN_STORIES, "from each method", "--stories")
+        tested = len(self.runs[0].anthology.part("test"))
+        if tested < _MIN_TEST_STORIES and not self.conditions.gold:
+            return too_few(tested, _MIN_TEST_STORIES, "held out for test", "data.held_out")
+        keys = ["order", "resemblance"] if self.conditions.gold else ["resemblance"]
+        over_untrained, over_skipgram = self.gains.values()
+        evidence = "; ".join(
+            f"the {MEASURES[key].label} moved by {MEASURES[key].change(over_untrained[key])} from "
+            "the untrained actor's"
             + (f" over {len(self.runs)} seeds" if len(self.runs) > 1 else "")
-            + f", and by {measure.change(lead)} from SkipGram's"
+            + f", and by {MEASURES[key].change(over_skipgram[key])} from SkipGram's"
+            for key in keys
         )
-        if learned.sign < 0:
+        learned, lead = (min(gains[key].sign for key in keys) for gains in self.gains.values())
+        if learned < 0:
             return Verdict("no", f"DDPG made the stories worse: {evidence}.")
-        if learned.sign == 0:
+        if learned == 0:
             return Verdict("unclear", f"There is no evidence that DDPG helped: {evidence}.")
-        if lead.sign < 0:
+        if lead < 0:
             return Verdict("no", f"DDPG learned, but SkipGram alone does better: {evidence}.")
-        if lead.sign == 0:
+        if lead == 0:
             return Verdict(
                 "unclear", f"DDPG learned, but is not shown to beat SkipGram: {evidence}."
             )

@@ -13,7 +13,7 @@ from storyray.data.anthology import Anthology
 from storyray.data.reading import as_text, read_files
 from storyray.data.scheherazade import read_gold_file
 from storyray.errors import StoryrayError
-from storyray.evaluation.estimates import Estimate, Scores
+from storyray.evaluation.estimates import UNIT, Estimate, Scores
 from storyray.storage import public_name
 
 _MEETINGS, _AGREEMENT = 3, 0.9
@@ -76,7 +76,10 @@ class Gold:
                 firsts.append(row[0])
         if not firsts:
             return {}
-        return {"average_precision": Estimate.mean(precisions), "nearest": Estimate.share(firsts)}
+        return {
+            "average_precision": Estimate.mean(precisions, UNIT),
+            "nearest": Estimate.share(firsts),
+        }
 
 
 def _read(stream: Any, name: str) -> Any:

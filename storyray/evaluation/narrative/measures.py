@@ -8,7 +8,7 @@ from statistics import fmean
 import numpy as np
 
 from storyray.data.anthology import Anthology
-from storyray.evaluation.estimates import Estimate, Scores
+from storyray.evaluation.estimates import NON_NEGATIVE, UNIT, Estimate, Scores
 from storyray.evaluation.narrative.gold import Gold
 from storyray.evaluation.narrative.resemblance import Resemblance, Stories, first_tellings
 
@@ -38,13 +38,13 @@ class Yardstick:
         unseen = [story for story in stories if not own or sorted(story) not in self._tested]
         scores = {
             "place_order": _rate([self._in_place(story) for story in stories]),
-            "topic": Estimate.mean([share for _, share in topics]),
+            "topic": Estimate.mean([share for _, share in topics], UNIT),
             "novel": _rate([self._novel(story) for story in stories]),
             "repeats": _rate([self._repeats(*row) for row in rows]),
-            "source": Estimate.mean([self._largest_source(story) for story in stories]),
-            "length": Estimate.mean([len(story) for story in stories]),
+            "source": Estimate.mean([self._largest_source(story) for story in stories], UNIT),
+            "length": Estimate.mean([len(story) for story in stories], NON_NEGATIVE),
             "distinct": Estimate.share(first_tellings(stories)),
-            "resemblance": self._resemblance(unseen, self._test),
+            "resemblance": self._resemblance(unseen, self._test, penalize_copies=not own),
         }
         if self._gold is None:
             return scores
@@ -82,4 +82,4 @@ class Yardstick:
 
 def _rate(counts: Sequence[tuple[int, int]]) -> Estimate:
     """Hits over chances, pooled over the stories."""
-    return Estimate.of_sums(lambda sums: sums[0] / np.maximum(sums[1], 1), counts)
+    return Estimate.of_sums(lambda sums: sums[0] / np.maximum(sums[1], 1), counts, UNIT)

@@ -1,6 +1,7 @@
 """How much a story is like one that a person wrote and no model saw. It needs no labels."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 
 from storyray.data.anthology import Anthology
 from storyray.data.tokenizer import words_of
-from storyray.evaluation.estimates import Estimate
+from storyray.evaluation.estimates import UNIT, Estimate
 
 Stories = Sequence[Sequence[str]]
 
@@ -27,15 +28,21 @@ class Resemblance:
     """ROUGE-L over events, where two events match by their TF-IDF cosine.
 
     It falls for events out of order, off the topic, repeated, too few or too many, and owes nothing
-    to a learned embedding or a reward. Stories are dealt evenly among the references, and one that
-    was told before counts as 0, so that it does not pay to tell one kind of story again and again.
+    to a learned embedding or a reward. A story that was told before counts as 0, and so does a
+    copy of a training story, so that neither a constant narrator nor a copier can win.
     """
 
     def __init__(self, anthology: Anthology) -> None:
         self._tfidf = fit_tfidf(anthology.training_events)
+        self._places: dict[str, list[tuple[int, int]]] = defaultdict(list)
+        for number, story in enumerate(anthology.part("training")):
+            for position, text in enumerate(story):
+                self._places[text].append((number, position))
 
-    def __call__(self, stories: Stories, references: Stories) -> Estimate:
-        """Under the even deal that matches them best."""
+    def __call__(
+        self, stories: Stories, references: Stories, penalize_copies: bool = True
+    ) -> Estimate:
+        """The mean score under a balanced optimal assignment of stories to references."""
         from scipy.optimize import linear_sum_assignment
 
         table, scores = self._table(stories, references), np.zeros(len(stories))
@@ -43,7 +50,18 @@ class Resemblance:
         for rows in (np.arange(hand, len(stories), hands) for hand in range(hands)):
             seats = np.tile(table[rows], math.ceil(len(rows) / len(references)))
             scores[rows] = seats[linear_sum_assignment(seats, maximize=True)]
-        return Estimate.mean(scores * first_tellings(stories))
+        if penalize_copies:
+            scores *= [min(1, 2 * (1 - self._copied_share(story))) for story in stories]
+        return Estimate.mean(scores * first_tellings(stories), UNIT)
+
+    def _copied_share(self, story: Sequence[str]) -> float:
+        """The story's longest passage from one training story, as a share. Half is free."""
+        longest, runs = 0, dict[tuple[int, int], int]()
+        for text in story:
+            places = self._places.get(text, [])
+            runs = {(n, at): runs.get((n, at - 1), 0) + 1 for n, at in places}
+            longest = max([longest, *runs.values()])
+        return longest / max(len(story), 1)
 
     def _table(self, stories: Stories, references: Stories) -> NDArray[np.float32]:
         """[stories, references]."""

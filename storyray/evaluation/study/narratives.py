@@ -7,7 +7,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from storyray.evaluation.estimates import Estimate
+from storyray.evaluation.estimates import NON_NEGATIVE, Estimate, Limits
 from storyray.evaluation.study.key import Narration, NarrativeKey, save_key
 from storyray.evaluation.study.sheets import shuffler, write_csv
 from storyray.evaluation.table import Measure, Rows, p_value
@@ -17,7 +17,7 @@ SOURCES = ("people", "random", "skipgram", "agent")
 PER_RATER = 2
 """Stories from each source."""
 
-_SCALES = ("edits", "interest")
+_SCALES: dict[str, Limits] = {"edits": NON_NEGATIVE, "interest": (1, 5)}
 _INSTRUCTIONS = """\
 Each row is a story, with one event to a line. Work alone, and fill three cells for each:
 
@@ -65,13 +65,13 @@ def score_narratives(key: NarrativeKey, answers: Mapping[tuple[str, str], str]) 
         for scale in _SCALES
     }
     sources = {
-        source: {scale: _summary(means[source, scale]) for scale in _SCALES}
+        source: {scale: _summary(means[source, scale], _SCALES[scale]) for scale in _SCALES}
         | {"topic": _words(list(given[source, "topic"].values()))}
         for source in SOURCES
     }
     leads = {
         source: {
-            scale: Estimate.unpaired(ours, theirs).as_difference()
+            scale: Estimate.unpaired(ours, theirs, _SCALES[scale]).as_difference()
             for scale in _SCALES
             if min(len(ours := means["agent", scale]), len(theirs := means[source, scale])) > 1
         }
@@ -82,10 +82,10 @@ def score_narratives(key: NarrativeKey, answers: Mapping[tuple[str, str], str]) 
     return {"answered": answered, "blank": blank, "sources": sources, "agent_less": leads}
 
 
-def _summary(means: Sequence[float]) -> dict[str, Any] | None:
+def _summary(means: Sequence[float], limits: Limits) -> dict[str, Any] | None:
     if not means:
         return None
-    estimate = Estimate.mean(means)
+    estimate = Estimate.mean(means, limits)
     return {"mean": estimate.value, **estimate.bounds(), "stories": len(means)}
 
 

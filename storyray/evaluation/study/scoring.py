@@ -50,11 +50,15 @@ def score_answers(key: Key, answers: Mapping[tuple[str, str], str]) -> dict[str,
             stage: _tally({place: s[stage] for place, s in both.items()}, LEVELS)
             | {"mean": float(np.mean([s[stage] for s in both.values()]))}
             for stage in STAGES
-        } | {"gain": _gain((place, s["adversarial"] - s["mle"]) for place, s in both.items())}
+        } | {
+            "gain": _gain(
+                ((place, s["adversarial"] - s["mle"]) for place, s in both.items()), len(LEVELS) - 1
+            )
+        }
     if outcomes:
         worth = {_OUTCOMES.index("mle"): -1, _OUTCOMES.index("adversarial"): 1}
         figures["pairs"] = _tally(outcomes, _OUTCOMES) | {
-            "gain": _gain((place, worth.get(outcome, 0)) for place, outcome in outcomes.items())
+            "gain": _gain(((place, worth.get(won, 0)) for place, won in outcomes.items()), 1)
         }
     return figures
 
@@ -74,13 +78,14 @@ def _tally(ratings: Mapping[tuple[int, int], int], classes: Sequence[str]) -> di
     }
 
 
-def _gain(differences: Iterable[tuple[tuple[int, int], int]]) -> dict[str, Any]:
-    """The story is the unit, since its raters all saw the same two endings."""
+def _gain(differences: Iterable[tuple[tuple[int, int], int]], largest: int) -> dict[str, Any]:
+    """The mean difference. The story is the unit, since its raters saw the same two endings."""
     stories: dict[int, list[int]] = defaultdict(lambda: [0, 0])
     for (story, _), difference in differences:
         stories[story][0] += difference
         stories[story][1] += 1
-    return Estimate.of_sums(lambda sums: sums[0] / sums[1], list(stories.values())).as_difference()
+    rows, limits = list(stories.values()), (-largest, largest)
+    return Estimate.of_sums(lambda sums: sums[0] / sums[1], rows, limits).as_difference()
 
 
 def tables(figures: Mapping[str, Any]) -> list[Rows]:

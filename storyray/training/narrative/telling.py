@@ -4,6 +4,7 @@ import copy
 import logging
 from collections.abc import Callable, Mapping
 from functools import partial
+from typing import Any
 
 import torch
 from torch import nn
@@ -12,6 +13,7 @@ from storyray.data.anthology import Anthology
 from storyray.evaluation.narrative.resemblance import Resemblance
 from storyray.models.ddpg import Actor
 from storyray.models.randomness import example_keys
+from storyray.runs.metrics import TROUBLES
 from storyray.runs.narrative import NarrativeRun
 from storyray.runs.narrator import Narrator
 from storyray.training.course import Lesson
@@ -34,6 +36,10 @@ class _Best(nn.Module):
         self.actor = copy.deepcopy(actor)
         self.step = nn.Buffer(torch.tensor(0))
         self.score = nn.Buffer(torch.tensor(-torch.inf, dtype=torch.float64))
+        self.first_resemblance = nn.Buffer(torch.tensor(0, dtype=torch.float64))
+
+    def load_state_dict(self, state: Mapping[str, torch.Tensor], *_: Any, **__: Any) -> Any:
+        return super().load_state_dict({"first_resemblance": self.first_resemblance, **state})
 
     def consider(self, actor: Actor, step: int, score: float) -> None:
         if score >= self.score:
@@ -65,6 +71,7 @@ class Telling(Lesson):
             settings.ddpg.check_every,
             Meter(team),
         )
+        self._guarded, self._named = run.metric_version > 1, set[str]()
         self.state = {"student": self._backend.trainer, "best": self._best}
 
     def begin(self) -> dict[str, float]:
@@ -76,10 +83,22 @@ class Telling(Lesson):
             self.meter.add(name, value)
 
     def validate(self, done: int) -> dict[str, float]:
-        return self._try(self._actor, "validation")
+        figures = self._try(self._actor, "validation")
+        if not done:
+            self._best.first_resemblance.fill_(figures["resemblance"] * self._guarded)
+            return figures
+        troubles = {
+            "flat": figures["return_spread"] == 0,
+            "degenerate": figures["resemblance_high"] < float(self._best.first_resemblance),
+        }
+        for name in [name for name in troubles if troubles[name] and name not in self._named]:
+            self._named.add(name)
+            log.warning(TROUBLES[name].format(step=done))
+        return figures | {name: float(present) for name, present in troubles.items()}
 
     def consider(self, done: int, figures: Mapping[str, float]) -> None:
-        self._best.consider(self._actor, done, figures["return"])
+        if not (figures.get("flat") or figures.get("degenerate")):
+            self._best.consider(self._actor, done, figures["return"])
 
     def sample(self) -> str:
         story = self._stories()[0]
@@ -99,9 +118,10 @@ class Telling(Lesson):
     def _try(self, actor: Actor, split: str) -> dict[str, float]:
         seeds = example_keys(_TRIAL_STORIES, split).abs().tolist()
         played, stories = collect_episodes(self._envs, actor, seeds, noise=0), self._stories()
-        alike = self._resemblance(stories, self._anthology.part(split))
+        alike = self._resemblance(stories, self._anthology.part(split), self._guarded)
         return {
             "return": played.means["return"],
+            "return_spread": float(played.totals["return"].std()),
             "events": sum(map(len, stories)) / len(stories),
             "resemblance": alike.value,
             "resemblance_high": max(alike.interval or [alike.value]),

@@ -8,6 +8,8 @@ from storyray.evaluation.estimates import values_of
 from storyray.evaluation.narrative.gold import Gold
 from storyray.evaluation.narrative.measures import Yardstick
 from storyray.evaluation.narrative.resemblance import Resemblance
+from storyray.runs.narrator import Narrator
+from tests.degenerate import NARRATORS
 from tests.local import SHORT_TALE, narrate_locally
 
 TALES = [
@@ -67,7 +69,7 @@ def test_gold_that_does_not_fit_is_refused(tmp_path, content, message):
 
 def test_resemblance_falls_with_disorder_repetition_and_one_kind_of_story():
     one, other = ["a", "b", "c", "d"], ["w", "x", "y", "z"]
-    resemblance = Resemblance(Anthology([Tale(one + other, "", "training")]))
+    resemblance = Resemblance(Anthology([Tale([event], "", "training") for event in one + other]))
 
     def score(*stories):
         return resemblance(stories, [one, other]).value
@@ -77,6 +79,28 @@ def test_resemblance_falls_with_disorder_repetition_and_one_kind_of_story():
     assert score(one * 3, other) == pytest.approx((1 / 2 + 1) / 2)
     assert score(one, one[:3]) == pytest.approx(1 / 2)
     assert score(one, other, one, other) == pytest.approx(1 / 2)
+
+
+@pytest.mark.parametrize("narrator", NARRATORS)
+def test_a_degenerate_narrator_is_not_said_to_help(teller, scripts, monkeypatch, narrator):
+    tell, training = Narrator.tell, teller.anthology.part("training")
+
+    def spoil_the_agent(self, method, *arguments, **options):
+        stories = tell(self, method, *arguments, **options)
+        return NARRATORS[narrator](training, stories) if method == "agent" else stories
+
+    sound = evaluate(teller.path, gold=scripts, stories=60)
+    monkeypatch.setattr(Narrator, "tell", spoil_the_agent)
+    spoilt = evaluate(teller.path, gold=scripts, stories=60)
+    teller.evaluation_file.unlink()
+
+    assert spoilt["agent"]["resemblance"] < sound["agent"]["resemblance"]
+    assert spoilt["helped"] != "yes"
+
+
+def test_a_few_stories_give_no_verdict(narrated):
+    assert "2 from each method, and it takes 30" in evaluate(narrated.path, stories=2)["verdict"]
+    assert "4 held out for test, and it takes 10" in evaluate(narrated.path, stories=30)["verdict"]
 
 
 def test_on_the_real_corpus_people_keep_the_agreed_order_and_shuffling_loses_it(corpora):
@@ -100,7 +124,7 @@ def test_seeds_are_pooled_other_set_ups_are_refused_and_chance_is_not_called_hel
     tmp_path, narrated
 ):
     def variant(name, *changes):
-        return narrate_locally(tmp_path / name, *SHORT_TALE, *changes, source=narrated).path
+        return narrate_locally(tmp_path / name, *SHORT_TALE, "data.max_stories=200", *changes).path
 
     idle = "ddpg.actor_learning_rate=1e-30"
     figures = evaluate(variant("a", idle), variant("b", idle, "seed=1"), stories=50)
@@ -110,7 +134,7 @@ def test_seeds_are_pooled_other_set_ups_are_refused_and_chance_is_not_called_hel
     assert "over 2 seeds" in figures["verdict"]
     lengths = [run["length"] for run in figures["runs"]]
     assert figures["agent"]["length"] == pytest.approx(sum(lengths) / 2)
-    with pytest.raises(StoryrayError, match=r"differ in ddpg\.actor_learning_rate"):
+    with pytest.raises(StoryrayError, match=r"differ in .*ddpg\.actor_learning_rate"):
         evaluate(narrated.path, tmp_path / "a")
     with pytest.raises(StoryrayError, match="--cloze is no option for a run of the narrative"):
         evaluate(narrated.path, cloze="items.csv")
