@@ -40,6 +40,8 @@ class StoryVectorEnv(VectorEnv[Array, Array, Array]):
         self._panel = Panel(self._own.rewards)
         self.metadata = {"autoreset_mode": AutoresetMode.DISABLED}
         self.drafts = Drafts(rules, torch.arange(num_envs))
+        self.scores = {name: torch.zeros(num_envs) for name in self._own.rewards}
+        """What each reward of the user's own gives the stories so far."""
         self.single_observation_space = Box(-1, 1, self.drafts.state().shape[1:])
         self.single_action_space = Box(-1, 1, rules.repertoire.vectors.shape[1:])
         self.observation_space = batch_space(self.single_observation_space, num_envs)
@@ -54,8 +56,7 @@ class StoryVectorEnv(VectorEnv[Array, Array, Array]):
             seed = self.np_random.integers(2**63, size=self.num_envs).tolist()
         self.drafts = Drafts(self._rules, torch.tensor(seed))
         self.drafts.add(self.drafts.opening())
-        self.scores = {name: torch.zeros(self.num_envs) for name in self._own.rewards}
-        """What each reward of the user's own gives the stories so far."""
+        self.scores = {name: torch.zeros(self.num_envs) for name in self.scores}
         return self.drafts.state().numpy(), {}
 
     def step(self, actions: Array) -> tuple[Array, Array, Array, Array, Info]:

@@ -1,0 +1,78 @@
+"""A run that is stopped after a phase's last checkpoint, and before its results, resumes."""
+
+import pytest
+
+from storyray.config.loading import load_settings
+from storyray.runs.checkpoints import Checkpoints
+from storyray.runs.folder import Run
+from storyray.runs.starting import claim
+from storyray.runs.systems import RUNS
+from storyray.training.local import train_here
+from tests.local import SHORT_TALE, TINY, train_locally
+
+REWARD = "rewards.short.function=tests.rewards.functions:brevity"
+RECIPES = {"smoke": (TINY, "tiny"), "narrative": (SHORT_TALE, "narrated")}
+
+
+def stop_after_the_last_checkpoint(patch, phase, steps):
+    def save(self, checkpoint, save=Checkpoints.save):
+        save(self, checkpoint)
+        if (checkpoint.phase, checkpoint.step) == (phase, steps):
+            raise KeyboardInterrupt
+
+    patch.setattr(Checkpoints, "save", save)
+
+
+def stop_after_saving_the_models(patch, phase, steps):
+    def finish(self, name, figures):
+        assert self.model_file(phase).exists()
+        raise KeyboardInterrupt
+
+    patch.setattr(Run, "finish", finish)
+
+
+def outcome(run):
+    """All that a run leaves, apart from its timings."""
+
+    def untimed(figures):
+        return {k: v for k, v in figures.items() if not k.startswith(("seconds", "time", "idle"))}
+
+    return (
+        {file.relative_to(run.path): file.read_bytes() for file in run.path.glob("models/**/*.*")},
+        {phase: untimed(figures) for phase, figures in run.results.items()},
+        [(row["phase"], row["step"]) for row in run.metrics.rows()],
+    )
+
+
+@pytest.mark.parametrize(
+    ("recipe", "extra"),
+    [
+        ("smoke", ()),  # its last step falls between two validations, and the next one's does not
+        ("smoke", (REWARD, "adversarial.check_every=2")),
+        ("narrative", ()),
+        ("narrative", (REWARD,)),
+        pytest.param("narrative", (REWARD, "ddpg.check_every=4"), marks=pytest.mark.slow),
+    ],
+    ids=["endings", "endings-reward", "narrative", "narrative-reward", "narrative-between-checks"],
+)
+def test_a_run_stopped_at_the_end_of_every_phase_equals_an_unbroken_one(
+    recipe, extra, tmp_path, request, monkeypatch
+):
+    overrides, fixture = RECIPES[recipe]
+    overrides, unbroken = (*overrides, *extra), request.getfixturevalue(fixture)
+    if extra:
+        unbroken = train_locally(tmp_path / "unbroken", *overrides, recipe=recipe, source=unbroken)
+    settings = load_settings(recipe, overrides)
+    run = RUNS[settings.system].at(tmp_path / "run")
+
+    with claim(run, settings, "sample", None) as material:
+        for phase in settings.PHASES:
+            for stop in (stop_after_the_last_checkpoint, stop_after_saving_the_models):
+                with monkeypatch.context() as patch:
+                    stop(patch, phase, getattr(settings, phase).steps)
+                    with pytest.raises(KeyboardInterrupt):
+                        train_here(run, material, True, lambda progress: None)
+                assert run.unfinished_phases()[0] == phase
+    train_locally(run.path, *overrides, recipe=recipe)
+
+    assert outcome(run) == outcome(unbroken)
