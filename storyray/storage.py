@@ -1,7 +1,10 @@
 """Where files live: on a disk, or in a bucket behind a URI."""
 
+import os
+import posixpath
 import re
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -13,7 +16,7 @@ from urllib.request import url2pathname
 
 from storyray.errors import StoryrayError
 
-_ARROW_OPTIONS = {"s3": "", "gs": "?retry_limit_seconds=30"}  # or it would retry for 15 minutes
+_BUCKET_SCHEMES = ("s3", "gs")
 _URI = re.compile(r"([A-Za-z][\w+.-]+://[^/]*)/?(.*)", re.DOTALL)
 # A password may hold a slash, as AWS keys do. What follows a colon is one unless it is a port.
 _LOGIN = re.compile(r"(?<=://)(?:[^/@\[:]*:(?!\d+/|:)[^@]*@)?(?:[^/?]*@)?")
@@ -35,8 +38,8 @@ def open_filesystem(uri: str) -> tuple[Any, str]:
     import fsspec
 
     match = _URI.fullmatch(uri)
-    if match and (scheme := urlsplit(uri).scheme) in _ARROW_OPTIONS:
-        filesystem, bucket = _bucket(match[1] + _ARROW_OPTIONS[scheme])
+    if match and urlsplit(uri).scheme in _BUCKET_SCHEMES:
+        filesystem, bucket = _bucket(match[1])
         return filesystem, f"{bucket}/{match[2]}".rstrip("/")
     filesystem, path = fsspec.url_to_fs(uri)
     return filesystem, path
@@ -45,10 +48,26 @@ def open_filesystem(uri: str) -> tuple[Any, str]:
 @cache
 def _bucket(uri: str) -> tuple[Any, str]:
     from fsspec.implementations.arrow import ArrowFSWrapper
-    from pyarrow.fs import FileSystem
+    from pyarrow.fs import FileSelector, FileSystem
 
-    driver, bucket = FileSystem.from_uri(uri)
-    return ArrowFSWrapper(driver, skip_instance_cache=True), bucket
+    if urlsplit(uri).scheme == "s3":
+        driver, bucket = FileSystem.from_uri(uri)
+        return ArrowFSWrapper(driver, skip_instance_cache=True), bucket
+
+    class GoogleStorage(ArrowFSWrapper):  # type: ignore[misc]
+        def ls(self, path: str, detail: bool = False) -> list[str]:
+            """The driver's own listing omits subfolders, and fails on a missing folder."""
+            below = self.fs.get_file_info(FileSelector(path, allow_not_found=True, recursive=True))
+            names = {each.path.removeprefix(f"{path}/").partition("/")[0] for each in below}
+            return [f"{path}/{name}" for name in sorted(names)]
+
+    options = "retry_limit_seconds=30"  # or it would retry for 15 minutes
+    if emulator := os.environ.get("STORAGE_EMULATOR_HOST"):  # which is sent no credentials
+        address = urlsplit(emulator if "://" in emulator else f"http://{emulator}")
+        options += f"&scheme={address.scheme}&endpoint_override={address.netloc}"
+        uri = f"gs://anonymous@{urlsplit(uri).hostname}"
+    driver, bucket = FileSystem.from_uri(f"{uri}?{options}")
+    return GoogleStorage(driver, skip_instance_cache=True), bucket
 
 
 @dataclass(frozen=True, order=True)
@@ -89,12 +108,16 @@ class Remote:
         return []
 
     def read_bytes(self) -> bytes:
-        with self._reached() as (filesystem, path), filesystem.open(path, "rb") as file:
-            return bytes(file.read())
+        with self._reached() as (filesystem, path):
+            # On GCS, a seekable file takes two requests, and fails if it is rewritten between them.
+            options = {"seekable": False} if filesystem.protocol == "gcs" else {}
+            with filesystem.open(path, "rb", **options) as file:
+                return bytes(file.read())
 
     def write_bytes(self, content: bytes) -> None:
-        with self._reached() as (filesystem, path):
-            filesystem.pipe_file(path, content)
+        # On another thread, where Ctrl-C cannot reach it: an interrupted upload is committed empty.
+        with self._reached() as (filesystem, path), ThreadPoolExecutor(1) as thread:
+            thread.submit(filesystem.pipe_file, path, content).result()
 
     def unlink(self) -> None:
         with suppress(FileNotFoundError), self._reached() as (filesystem, path):
@@ -139,7 +162,7 @@ def size_of(file: Place) -> int:
 
 def locate(path: "str | Place") -> Place:
     """A folder comes back absolute, since Ray's workers change directory."""
-    if not _URI.fullmatch(text := str(path)):
+    if not (match := _URI.fullmatch(text := str(path))):
         return Path(text).expanduser().resolve()
     parts = urlsplit(text)
     if parts.scheme == "file":
@@ -149,4 +172,6 @@ def locate(path: "str | Place") -> Place:
             "A run's URI is shown in logs, so it cannot hold credentials or options. Give those "
             "as the provider's tools take them, such as AWS_ENDPOINT_URL and ~/.aws/credentials."
         )
+    if parts.scheme in _BUCKET_SCHEMES:  # a recipe may extend ../base.yaml
+        text = match[1] + posixpath.normpath(f"/{match[2]}")
     return Remote(text.rstrip("/"))

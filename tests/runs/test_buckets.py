@@ -1,39 +1,170 @@
-"""Runs on S3, against moto on loopback."""
+"""Storage behaves alike on a disk, on S3 (moto) and on GCS (a mock), with Arrow's real drivers."""
 
+import signal
+import threading
 import uuid
 
 import boto3
 import pytest
+import torch
 from fsspec.implementations.arrow import ArrowFSWrapper
 from moto.server import ThreadedMotoServer
 
 from storyray import StoryrayError, evaluate, generate, read_stories, report, storage
+from storyray.config.loading import load_settings
+from storyray.config.sweep import load_sweep
 from storyray.runs import lock
 from storyray.runs.checkpoints import Checkpoint, Checkpoints
 from storyray.runs.endings import EndingRun
-from storyray.storage import locate
+from storyray.runs.files import write_atomically
+from storyray.storage import locate, size_of
+from storyray.tuning.ledger import Ledger, Trial
+from tests import gcs
 from tests.cluster.hosts import AWS
-from tests.local import TINY, column, train_locally, weights
+from tests.local import SHORT_TALE, TINY, column, narrate_locally, train_locally, weights
+
+everywhere = pytest.mark.parametrize("bucket", ["disk", "s3", "gs"], indirect=True)
 
 
 @pytest.fixture(scope="module")
 def client():
+    """Points both drivers at loopback, with nothing to make them look for credentials elsewhere."""
     server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
     server.start()
-    with pytest.MonkeyPatch.context() as patch:
+    with pytest.MonkeyPatch.context() as patch, gcs.serving() as emulator:
         address = f"http://127.0.0.1:{server.get_host_and_port()[1]}"
-        for name, value in (AWS | {"AWS_ENDPOINT_URL": address, "no_proxy": "127.0.0.1"}).items():
+        local = dict.fromkeys(("AWS_ENDPOINT_URL", "AWS_ENDPOINT_URL_S3"), address)
+        local |= {"STORAGE_EMULATOR_HOST": emulator, "no_proxy": "127.0.0.1"}
+        assert emulator.startswith("http://127.0.0.1:")
+        for name, value in (AWS | local).items():
             patch.setenv(name, value)
+        for name in ("CLOUD_STORAGE_EMULATOR_ENDPOINT", "CLOUD_STORAGE_TESTBENCH_ENDPOINT"):
+            patch.delenv(name, raising=False)
         patch.setattr(lock, "_BEAT_SECONDS", 0.25)
         yield boto3.client("s3", "us-east-1")
     storage._bucket.cache_clear()
     server.stop()
 
 
-@pytest.fixture
-def bucket(client):
-    client.create_bucket(Bucket=(name := uuid.uuid4().hex))
-    return f"s3://{name}"
+@pytest.fixture(params=["s3", "gs"])
+def bucket(request, client, tmp_path):
+    name = uuid.uuid4().hex
+    if request.param == "s3":
+        client.create_bucket(Bucket=name)
+    return str(tmp_path) if request.param == "disk" else f"{request.param}://{name}"
+
+
+@everywhere
+def test_paths_behave_as_on_a_disk(bucket):
+    folder, names = locate(f"{bucket}/a b"), [f"{number}.json" for number in range(6)]
+    for name in (*names, "deep/er/é #1?.txt"):
+        write_atomically(folder / name, name)
+    write_atomically(locate(f"{bucket}/a bc/neighbour"), "")
+    file, missing = folder / "deep" / "er" / "é #1?.txt", folder / "missing"
+
+    assert sorted(each.name for each in folder.glob("*")) == [*names, "deep"]
+    assert sorted(folder.glob("[0-1].json")) == [folder / "0.json", folder / "1.json"]
+    assert sorted(each.name for each in folder.parent.glob("*")) == ["a b", "a bc"]
+    assert [*missing.glob("*"), *file.glob("*")] == []
+    assert [(each.exists(), each.is_file(), each.is_dir()) for each in (file, folder, missing)] == [
+        (True, True, False),
+        (True, False, True),
+        (False, False, False),
+    ]
+    for content in (b"", bytes(range(256)) * 5000):
+        write_atomically(file, content)
+        assert (file.read_bytes(), size_of(file)) == (content, len(content))
+    file.unlink()
+    with pytest.raises(FileNotFoundError):
+        file.read_bytes()
+
+
+@everywhere
+def test_a_folder_that_holds_only_a_subfolder_is_not_vacant(bucket):
+    folder = locate(f"{bucket}/mine")
+    assert lock.is_vacant(folder)
+
+    write_atomically(folder / "photos" / "cat.jpg", "mine")
+
+    assert not lock.is_vacant(folder)
+    assert not lock.is_vacant(folder / "photos" / "cat.jpg")
+
+
+@everywhere
+def test_the_two_newest_checkpoints_are_kept(bucket):
+    checkpoints = Checkpoints(locate(bucket) / "checkpoints", ["mle"])
+    assert checkpoints.latest("mle") is None
+
+    for step in (1, 2, 3):
+        checkpoints.save(Checkpoint("mle", step, {"step": torch.tensor(step)}))
+
+    assert checkpoints.latest("mle").tensors["step"] == 3
+    assert len(list(checkpoints.folder.glob("*"))) == 2
+
+
+@everywhere
+def test_a_recipe_extends_one_in_the_folder_above(bucket):
+    write_atomically(locate(bucket) / "base.yaml", "{extends: smoke, seed: 7}")
+    write_atomically(locate(bucket) / "mine" / "a.yaml", "{extends: ../base.yaml, mle: {steps: 3}}")
+
+    settings = load_settings(f"{bucket}/mine/a.yaml")
+
+    assert (settings.seed, settings.mle.steps) == (7, 3)
+    with pytest.raises(StoryrayError, match="There is no recipe"):
+        load_settings(f"{bucket}/missing.yaml")
+
+
+@everywhere
+def test_a_sweeps_folder_keeps_its_stories_and_its_trials(bucket):
+    write_atomically(locate(bucket) / "a.yaml", "{recipe: smoke, space: {seed: [1, 2]}}")
+    sweep, ledger = load_sweep(f"{bucket}/a.yaml", TINY), Ledger(locate(bucket) / "sweep")
+    trials = [Trial(0, {"seed": 1}), Trial(1, {"seed": 2})]
+
+    with ledger.claim(sweep, "sample"):
+        assert ledger.trials() == []
+        for trial in trials:
+            ledger.record(trial)
+            write_atomically(ledger.run_of(trial.number) / "0.json", "not a trial")
+
+    assert ledger.trials() == trials
+    assert len(list(read_stories(ledger.stories))) == 200
+
+
+def test_ctrl_c_during_an_upload_leaves_a_whole_file(bucket, monkeypatch):
+    def interrupted(*arguments, open_=ArrowFSWrapper._open, **options):
+        stream = open_(*arguments, **options)
+        monkeypatch.undo()
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
+        return stream
+
+    file = locate(bucket) / "results.json"
+    file.write_bytes(b"old")
+    monkeypatch.setattr(ArrowFSWrapper, "_open", interrupted)
+    handler = signal.signal(signal.SIGUSR1, signal.default_int_handler)
+    with pytest.raises(KeyboardInterrupt):
+        file.write_bytes(b"new")
+    signal.signal(signal.SIGUSR1, handler)
+
+    assert file.read_bytes() in (b"old", b"new")
+
+
+def test_a_file_that_is_being_rewritten_on_gcs_is_read_as_a_lock_must_be(client):
+    (file := locate("gs://bucket/busy")).write_bytes(b"held")
+
+    assert file.read_bytes() == b"held"
+
+
+@pytest.mark.slow
+def test_a_narrative_run_in_a_bucket_resumes_to_the_same_actor(bucket, narrated):
+    def die(progress):
+        if (progress.phase, progress.step) == ("ddpg", 3):
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        narrate_locally(f"{bucket}/run", *SHORT_TALE, "logging.checkpoint_seconds=0", report=die)
+    run = narrate_locally(f"{bucket}/run", *SHORT_TALE)
+
+    assert run.model_file("ddpg").read_bytes() == narrated.model_file("ddpg").read_bytes()
 
 
 def test_a_run_in_a_bucket_resumes_to_the_same_weights_and_is_read_there(bucket, tiny):
@@ -54,10 +185,10 @@ def test_a_run_in_a_bucket_resumes_to_the_same_weights_and_is_read_there(bucket,
     assert evaluate(out, temperatures=[])["verdict"][:20].encode() in report(out).read_bytes()
 
 
+@everywhere
 def test_data_is_read_from_a_file_or_a_folder_in_a_bucket(bucket):
-    (locate(bucket) / "data" / "é [1].csv").write_bytes(
-        "\ufefftext\r\nZoë came. She left.\r\n".encode()
-    )
+    text = "\ufefftext\r\nZoë came. She left.\r\n"
+    write_atomically(locate(bucket) / "data" / "é [1].csv", text)
 
     for data in (f"{bucket}/data", f"{bucket}/data/", f"{bucket}/data/é [1].csv"):
         assert [story.sentences for story in read_stories(data)] == [("Zoë came.", "She left.")]
@@ -65,14 +196,13 @@ def test_data_is_read_from_a_file_or_a_folder_in_a_bucket(bucket):
         list(read_stories(f"{bucket}/missing.csv"))
 
 
+@everywhere
 def test_a_live_holder_keeps_a_bucket_folder_and_a_dead_one_does_not(bucket):
     folder = locate(f"{bucket}/run")
+    write_atomically(folder / ".storyray.lock", "a process that died")
+
     with lock.locked(folder), pytest.raises(lock.InUse), lock.locked(folder):
         pass
-
-    (folder / ".storyray.lock").write_bytes(b"a process that died")
-    with lock.locked(folder):
-        assert b"died" not in (folder / ".storyray.lock").read_bytes()
 
 
 def test_a_folder_of_other_things_and_a_missing_bucket_are_refused(bucket):
@@ -80,8 +210,9 @@ def test_a_folder_of_other_things_and_a_missing_bucket_are_refused(bucket):
 
     with pytest.raises(StoryrayError, match="not a run and is not empty"):
         train_locally(f"{bucket}/mine", *TINY)
-    with pytest.raises(StoryrayError, match=r"Cannot (reach|write) s3://no-such-bucket/run"):
-        train_locally("s3://no-such-bucket/run", *TINY)
+    missing = f"{bucket[:2]}://no-such-bucket/run"
+    with pytest.raises(StoryrayError, match=f"Cannot (reach|write) {missing}"):
+        train_locally(missing, *TINY)
 
 
 def test_an_outage_is_not_taken_for_a_damaged_checkpoint(bucket, monkeypatch):
@@ -96,6 +227,9 @@ def test_an_outage_is_not_taken_for_a_damaged_checkpoint(bucket, monkeypatch):
         checkpoints.latest("mle")
 
 
+@pytest.mark.parametrize(
+    "bucket", ["s3", pytest.param("gs", marks=pytest.mark.slow)], indirect=True
+)
 def test_an_outage_in_a_checkpoint_is_named_and_leaves_the_last_one(bucket, tiny, monkeypatch):
     def fail(self, path, *arguments, **options):
         if "adversarial-0000003" in path:
