@@ -2,30 +2,48 @@
 
 import contextlib
 import json
+import os
 import re
 import subprocess
 import sys
 import weakref
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextvars import ContextVar
 from pathlib import Path
 
 from storyray.errors import StoryrayError
-from storyray.rewards import host
+from storyray.rewards import host, supervisor
+
+_SCOPE: ContextVar[contextlib.ExitStack] = ContextVar("scope")
+
+
+@contextlib.contextmanager
+def closing_functions() -> Iterator[None]:
+    """Closes each function that is loaded inside the block, even if a traceback still holds it."""
+    with contextlib.ExitStack() as stack:
+        stack.callback(_SCOPE.reset, _SCOPE.set(stack))
+        yield
 
 
 class Function:
     def __init__(self, name: str, timeout: float) -> None:
         """`name` is `module:name`, of a module that is installed or in the working folder."""
         path = [str(Path.cwd()), *sys.path]
+        command = [sys.executable, "-P", host.__file__, json.dumps([name, timeout, path])]
+        if os.name == "posix":
+            command = [sys.executable, "-P", supervisor.__file__, *command]
         self._process = subprocess.Popen(
-            [sys.executable, "-P", host.__file__, json.dumps([name, timeout, path])],
+            command,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             encoding="utf-8",
             errors="replace",
-            start_new_session=True,  # so that whatever it starts can be ended with it
+            start_new_session=True,  # so that Ctrl-C does not end the supervisor
         )
-        weakref.finalize(self, _end, self._process)
+        self.close = weakref.finalize(self, _end, self._process)
+        """Ends the function and all that it started. Dropping the object does so too."""
+        if scope := _SCOPE.get(None):
+            scope.callback(self.close)
         self._listen(max(timeout, host.SECONDS_TO_IMPORT))
         self._timeout = timeout
 
@@ -43,14 +61,13 @@ class Function:
             place = re.search(r'File "(.*)", line (\d+)', stacks.strip().rpartition("\n\n")[2])
             where = f", at {place[1]}:{place[2]}" if place else ""
             raise StoryrayError(f"It gave no answer in {seconds:g} seconds (its timeout){where}.")
-        if not line:
-            raise StoryrayError(f"It ended its process, with status {self._process.wait()}.")
-        answer = json.loads(line)
+        answer = json.loads(line) if line else {"status": self._process.wait()}
+        if "status" in answer:
+            raise StoryrayError(f"It ended its process, with status {answer['status']}.")
         if "error" in answer:
             raise StoryrayError(f"It {answer['error']}.")
         return list(answer["scores"] or [])
 
 
 def _end(process: "subprocess.Popen[str]") -> None:
-    with contextlib.suppress(OSError), process:  # it may have gone already
-        host.end_group(process.pid)
+    process.communicate("\n")  # its output closes only when every process has ended

@@ -1,17 +1,14 @@
 """The process in which a user's function runs. It is a script, and imports nothing of storyray.
 
 It reads a JSON list of texts from each line, and answers with `scores` or an `error`. The first
-answer, which comes unasked, says whether the function could be imported.
+answer, which comes unasked, says whether the function could be imported. An empty line ends it.
 """
 
 import faulthandler
 import importlib
 import json
 import os
-import queue
-import signal
 import sys
-import threading
 import traceback
 from collections.abc import Callable
 from operator import attrgetter
@@ -42,14 +39,6 @@ def checked(returned: Any, texts: list[str]) -> list[float]:
     return list(map(float, values))
 
 
-def end_group(leader: int) -> None:
-    """A host, and all that its function has started."""
-    if os.name == "posix":
-        os.killpg(leader, signal.SIGKILL)
-    else:
-        os.kill(leader, signal.SIGTERM)
-
-
 def _answer(work: Callable[[], Any], seconds: float, answers: TextIO) -> None:
     # Its timer needs no interpreter lock, so it ends even a call that is stuck in C.
     faulthandler.dump_traceback_later(seconds, exit=True, file=answers)
@@ -69,20 +58,12 @@ def _answer(work: Callable[[], Any], seconds: float, answers: TextIO) -> None:
     print(json.dumps(answer), file=answers, flush=True)
 
 
-def _listen(requests: TextIO, heard: "queue.SimpleQueue[str]") -> None:
-    for line in requests:
-        heard.put(line)
-    end_group(os.getpid())  # whoever asked is gone, perhaps in the middle of a call
-
-
 def _serve(name: str, seconds: float, path: list[str]) -> None:
     requests, answers = os.fdopen(os.dup(0)), os.fdopen(os.dup(1), "w")
     if os.name == "posix":  # or a pool's worker would hold the pipe open, and hide a timeout
         os.register_at_fork(after_in_child=answers.close)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)  # so that the function may print
-    heard: queue.SimpleQueue[str] = queue.SimpleQueue()
-    threading.Thread(target=_listen, args=(requests, heard), daemon=True).start()
     sys.path[:], (module, _, attribute), found = path, name.partition(":"), []
 
     def load() -> None:
@@ -92,8 +73,8 @@ def _serve(name: str, seconds: float, path: list[str]) -> None:
         return checked(found[0](list(texts)), texts)
 
     _answer(load, max(seconds, SECONDS_TO_IMPORT), answers)
-    while found:
-        texts = json.loads(heard.get())
+    while found and (line := requests.readline().strip()):
+        texts = json.loads(line)
         _answer(call, seconds, answers)
 
 

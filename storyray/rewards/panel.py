@@ -7,7 +7,7 @@ from torch import Tensor
 
 from storyray.config.rewards import Reward
 from storyray.errors import StoryrayError
-from storyray.rewards.function import Function
+from storyray.rewards.function import Function, closing_functions
 
 Scorer = Callable[[Sequence[str]], list[float]]
 
@@ -38,8 +38,10 @@ class Panel:
 
     def rehearse(self) -> None:
         """So that a mistake shows now, and not after hours of pre-training."""
-        for name in self.rewards:
-            self.score(name, _TRIAL)
+        with closing_functions():
+            for name in self.rewards:
+                self.score(name, _TRIAL)
+                del self._loaded[name]
 
     def _load(self, reward: Reward) -> Scorer:
         if reward.function is not None:

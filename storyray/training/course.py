@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from storyray.errors import diverged
+from storyray.rewards.function import closing_functions
 from storyray.runs.checkpoints import Checkpoint
 from storyray.runs.folder import Run
 from storyray.training.learner import within
@@ -71,6 +72,7 @@ class Course:
     team: Team
     report: Callable[[Progress], None]
 
+    @closing_functions()
     def follow(
         self, lesson_of: Callable[[str, int], Lesson], resumed: bool, until: str | None
     ) -> None:

@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import re
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -47,8 +48,21 @@ def sleeps(texts):
 
 def sleeps_in_a_pool(texts):
     with multiprocessing.get_context("fork").Pool(1) as pool:
-        Path(texts[0]).write_text(str(pool.apply(os.getpid)))
         pool.apply(time.sleep, [600])
+
+
+def starts_processes(texts):
+    """Once in each process: a child, one in its own session, and a daemon with no environment."""
+    if "STARTED" not in os.environ:
+        os.environ["STARTED"] = "yes"
+        pids = [subprocess.Popen(["sleep", "600"], start_new_session=own).pid for own in (0, 1)]
+        daemon = ["/bin/sh", "-c", "sleep 600 >&- & echo $!"]
+        pids.append(int(subprocess.check_output(daemon, env={}, start_new_session=True)))
+        with Path(os.environ["REWARD_PIDS"]).open("a") as file:
+            print(os.getpid(), *pids, file=file)
+    if texts[0] in ("raises", "sleeps", "dies"):
+        globals()[texts[0]](texts)
+    return brevity(texts)
 
 
 def brevity_from_a_file(texts):

@@ -6,7 +6,6 @@ import transformers
 from storyray import StoryrayError
 from storyray.config.rewards import Reward
 from storyray.rewards.panel import Panel
-from tests.faults.harness import survivors
 from tests.transformer import save_model
 
 TEXTS = ["Žofia came home.\nAt last.", "No."]
@@ -32,6 +31,7 @@ def test_a_function_may_return_any_sequence_of_numbers(function, scores):
     [
         ("raises", r"raised ZeroDivisionError: division by zero, at .*functions.py:\d+"),
         ("sleeps", r"no answer in 0.3 seconds \(its timeout\), at .*functions.py:\d+"),
+        ("sleeps_in_a_pool", "no answer in 0.3 seconds"),
         ("backtracks", "no answer in 0.3 seconds"),
         ("not_a_number", "returned nan for 'No.'"),
         ("too_few", "returned 1 scores for 2 texts"),
@@ -52,14 +52,6 @@ def test_a_function_that_misbehaves_is_named_and_leaves_no_process(function, cau
         panel_of(function, timeout=0.3).score("mine", TEXTS)
 
     assert set(psutil.Process().children()) <= before
-
-
-def test_a_timeout_also_ends_the_processes_that_a_function_started(tmp_path):
-    with pytest.raises(StoryrayError, match="no answer in 2 seconds"):
-        panel_of("sleeps_in_a_pool", timeout=2).score("mine", [str(tmp_path / "pid")])
-
-    pid = int((tmp_path / "pid").read_text())
-    assert survivors([each for each in psutil.process_iter() if each.pid == pid]) == []
 
 
 def test_a_module_is_found_in_the_working_folder(tmp_path, monkeypatch):
