@@ -31,9 +31,12 @@ class Fault:
     step: int
     mid_checkpoint: bool = False
     """With half of that step's checkpoint written. Only its writer's death can follow that."""
+    before_results: bool = False
+    """At the phase's last step, with its models saved and results.json not yet written."""
 
     def __str__(self):
         moment = "in the checkpoint of" if self.mid_checkpoint else "after"
+        moment = "before the results of" if self.before_results else moment
         return f"{self.how.name} to the {self.victim} {moment} {self.phase} step {self.step}"
 
 
@@ -113,26 +116,41 @@ class _Started:
 
 @contextlib.contextmanager
 def _at(fault, run, started):
-    """A checkpoint is caught by a pipe in the place of its partial file, which holds its writer."""
-    if not fault.mid_checkpoint:
+    """A file is caught by a pipe in the place of its partial file, which holds its writer."""
+    if fault.before_results:
+        started.wait_for(lambda: run.checkpoints.reached(fault.phase))
+        with _pipe(partial := run.path / ".results.json.partial") as (pipe, hang_up):
+            assert fault.phase not in run.results, f"the phase was over before {fault}"
+            partial.write_bytes(bytes(fcntl.fcntl(pipe, fcntl.F_GETPIPE_SZ)))  # or they would fit
+            started.wait_for(lambda: not hang_up.poll(0))
+            partial.unlink()
+            yield
+    elif fault.mid_checkpoint:
+        started.wait_for(lambda: run.exists)
+        partial = run.checkpoints.folder / f".{fault.phase}-{fault.step:07d}.safetensors.partial"
+        partial.parent.mkdir(exist_ok=True)
+        with _pipe(partial) as (pipe, _):
+            written = started.wait_for(lambda: pipe.read(2000))
+            partial.unlink()
+            partial.write_bytes(written)
+            yield
+    else:
         started.wait_for(lambda: run.checkpoints.reached(fault.phase) >= fault.step)
         assert fault.phase not in run.results, f"the phase was over before {fault}"
         yield
-        return
-    started.wait_for(lambda: run.exists)
-    partial = run.checkpoints.folder / f".{fault.phase}-{fault.step:07d}.safetensors.partial"
-    partial.parent.mkdir(exist_ok=True)
-    os.mkfifo(partial)
-    with os.fdopen(os.open(partial, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as pipe:
+
+
+@contextlib.contextmanager
+def _pipe(path):
+    """A named pipe's reading end, and a poll that says when its writer has gone."""
+    os.mkfifo(path)
+    with os.fdopen(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as pipe:
         fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, 4096)
-        written = started.wait_for(lambda: pipe.read(2000))
-        partial.unlink()
-        partial.write_bytes(written)
-        yield
-        # Were the pipe closed first, its writer would see an error and not die in the middle.
         hang_up = select.poll()
         hang_up.register(pipe, select.POLLHUP)
-        assert hang_up.poll(1000 * _PATIENCE), "the checkpoint's writer should have died"
+        yield pipe, hang_up
+        # Were the pipe closed first, its writer would see an error and not die in the middle.
+        assert hang_up.poll(1000 * _PATIENCE), "the file's writer should have died"
 
 
 def _strike(fault, driver, family):

@@ -71,6 +71,8 @@ def check(run, recipe, overrides, faults, record_property):
     for fault, (phase, step) in zip(restarts, resumed, strict=True):
         if fault.mid_checkpoint:
             assert (phase, int(step)) == (fault.phase, fault.step - 1)
+        elif fault.before_results:
+            assert (phase, int(step)) == (fault.phase, fault.step)
         else:  # a polite stop may let the phase finish
             assert int(step) >= fault.step or phase != fault.phase
     stalls = [f for f in faults if f.how == SIGSTOP and f.victim != "trainer"]
@@ -122,14 +124,26 @@ def test_a_pretrained_run_with_a_reward_function_does_too(tmp_path, unbroken, hu
 
 
 @pytest.mark.slow
+def test_a_run_outlives_a_death_before_each_phases_results(tmp_path, unbroken, record_property):
+    faults = [
+        Fault("trainer", SIGKILL, "mle", STEPS, before_results=True),
+        Fault("trainer", SIGKILL, "discriminator", STEPS, before_results=True),
+        Fault("driver", SIGKILL, "adversarial", STEPS, before_results=True),
+    ]
+    check_endings(tmp_path, unbroken, ENDINGS, faults, record_property)
+
+
+@pytest.mark.slow
 def test_the_narrative_agent_keeps_its_replay_and_its_noise(tmp_path, unbroken, record_property):
     run, expected = NarrativeRun.at(tmp_path / "run"), unbroken(*NARRATIVE, recipe="narrative")
     faults = [
         Fault("driver", SIGKILL, "skipgram", 9, mid_checkpoint=True),
+        Fault("driver", SIGKILL, "skipgram", 3 * STEPS, before_results=True),
         Fault("runner", SIGKILL, "ddpg", 2),
         Fault("runner", SIGSTOP, "ddpg", 7),
         Fault("driver", SIGTERM, "ddpg", 12),
         Fault("driver", SIGKILL, "ddpg", 21, mid_checkpoint=True),
+        Fault("driver", SIGKILL, "ddpg", STEPS, before_results=True),
     ]
 
     check(run, "narrative", NARRATIVE, faults, record_property)

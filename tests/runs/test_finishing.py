@@ -11,6 +11,7 @@ from storyray.training.local import train_here
 from tests.local import SHORT_TALE, TINY, train_locally
 
 REWARD = "rewards.short.function=tests.rewards.functions:brevity"
+_SLOW = pytest.mark.slow, pytest.mark.ci
 RECIPES = {"smoke": (TINY, "tiny"), "narrative": (SHORT_TALE, "narrated")}
 
 
@@ -48,10 +49,10 @@ def outcome(run):
     ("recipe", "extra"),
     [
         ("smoke", ()),  # its last step falls between two validations, and the next one's does not
-        ("smoke", (REWARD, "adversarial.check_every=2")),
+        pytest.param("smoke", (REWARD, "adversarial.check_every=2"), marks=_SLOW),
         ("narrative", ()),
         ("narrative", (REWARD,)),
-        pytest.param("narrative", (REWARD, "ddpg.check_every=4"), marks=pytest.mark.slow),
+        pytest.param("narrative", (REWARD, "ddpg.check_every=4"), marks=_SLOW),
     ],
     ids=["endings", "endings-reward", "narrative", "narrative-reward", "narrative-between-checks"],
 )
