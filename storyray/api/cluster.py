@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import storyray
+from storyray.runs.staging import empty_folder, filling
 from storyray.storage import locate
 
 _BESIDE_THE_PACKAGE = ("cluster", "constraints.txt", ".rayignore")
@@ -25,13 +26,12 @@ def doctor(storage: str | Path | None = None, *, address: str | None = None) -> 
 
 def workspace(folder: str | Path) -> Path:
     """Makes a folder to run `ray up` and `ray job submit` in, for those who have no clone."""
-    from storyray.runs.files import empty_folder
-
     made, package = empty_folder(folder), Path(storyray.__file__).parent
     shipped = package / "_workspace" if (package / "_workspace").is_dir() else package.parent
-    shutil.copytree(
-        package, made / "storyray", ignore=shutil.ignore_patterns("__pycache__", "_workspace")
-    )
-    for name in _BESIDE_THE_PACKAGE:
-        (shutil.copytree if (shipped / name).is_dir() else shutil.copy)(shipped / name, made / name)
+    with filling(made) as partial:
+        left_out = shutil.ignore_patterns("__pycache__", "_workspace")
+        shutil.copytree(package, partial / "storyray", ignore=left_out)
+        for name in _BESIDE_THE_PACKAGE:
+            copy = shutil.copytree if (shipped / name).is_dir() else shutil.copy
+            copy(shipped / name, partial / name)
     return made

@@ -1,17 +1,17 @@
 """`storyray export`."""
 
 import logging
-import tempfile
 from pathlib import Path
 
 from storyray.errors import StoryrayError
 from storyray.evaluation.card import model_card
 from storyray.runs.endings import EndingRun
 from storyray.runs.exporting import export_endings, export_narrator
-from storyray.runs.files import empty_folder, write_atomically
+from storyray.runs.files import write_atomically
 from storyray.runs.narrative import NarrativeRun
+from storyray.runs.staging import empty_folder, filling
 from storyray.runs.systems import open_run
-from storyray.storage import Place, writing
+from storyray.storage import Place
 
 log = logging.getLogger(__name__)
 
@@ -19,16 +19,12 @@ log = logging.getLogger(__name__)
 def export(run: str | Place, out: str | Path, *, stage: str | None = None) -> Path:
     """Writes a model folder to share, whole or not at all. `stage` is by default the last."""
     opened, folder = open_run(run).require_whole(), empty_folder(out)
-    with writing(folder):
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".storyray-", dir=folder.parent) as scratch:
-            (partial := Path(scratch, "export")).mkdir()
-            if isinstance(opened, EndingRun):
-                stage = _of_endings(opened, stage, partial)
-            else:
-                _of_narrator(NarrativeRun(opened.path), stage, partial)
-            write_atomically(partial / "README.md", model_card(opened, stage))
-            partial.replace(folder)
+    with filling(folder) as partial:
+        if isinstance(opened, EndingRun):
+            stage = _of_endings(opened, stage, partial)
+        else:
+            _of_narrator(NarrativeRun(opened.path), stage, partial)
+        write_atomically(partial / "README.md", model_card(opened, stage))
     return folder
 
 

@@ -19,10 +19,10 @@ from storyray.evaluation.study.narratives import (
 from storyray.evaluation.study.scoring import score_answers
 from storyray.evaluation.study.sheets import write_study
 from storyray.runs.endings import EndingRun
-from storyray.runs.files import empty_folder
 from storyray.runs.narrative import NarrativeRun
 from storyray.runs.narrator import Narrator
 from storyray.runs.networks import STAGES
+from storyray.runs.staging import empty_folder, filling
 from storyray.runs.systems import open_run
 from storyray.runs.writer import Writer
 from storyray.storage import Place
@@ -51,12 +51,13 @@ def create_study(
     raters = _AS_PUBLISHED[opened.SYSTEM][1] if raters is None else raters
     if stories < 1 or not 1 <= raters <= _MAX_RATERS:
         raise StoryrayError(f"A study needs a story or more, and from 1 to {_MAX_RATERS} raters.")
-    if isinstance(opened, EndingRun):
-        _of_endings(opened, folder, data, stories, raters, seed)
-    elif data is None:
-        _of_narratives(NarrativeRun(opened.path), folder, stories, raters, seed)
-    else:
-        raise StoryrayError("--input gives contexts for endings. A narrative run takes none.")
+    with filling(folder) as partial:
+        if isinstance(opened, EndingRun):
+            _of_endings(opened, partial, data, stories, raters, seed)
+        elif data is None:
+            _of_narratives(NarrativeRun(opened.path), partial, stories, raters, seed)
+        else:
+            raise StoryrayError("--input gives contexts for endings. A narrative run takes none.")
     return folder / "sheets"
 
 

@@ -32,14 +32,17 @@ def train(
     """
     settings = load_settings(recipe, overrides)
     # Imported only now, so that a misspelt setting is refused before torch and Ray have loaded.
-    from storyray.rewards.panel import Panel
+    from storyray.api.checks import check_run
+    from storyray.runs.memory import advising_on_memory, how_to_continue
     from storyray.runs.starting import claim
     from storyray.runs.systems import RUNS
 
-    Panel(settings.own_rewards).rehearse()
     run = RUNS[settings.system].at(out)
-    resumed = run.exists
-    source = None if reuse is None or resumed else run.open(reuse)
+    source = None if reuse is None else run.at(reuse)
+    earlier = run.record if run.exists else None
+    # A finished run needs neither the machine nor the models that trained it.
+    if earlier is None or run.unfinished_phases(settings):
+        check_run(settings, run.path, address)
     with fit_for(run.path, address), claim(run, settings, data, source) as material:
         if not run.unfinished_phases():
             *_, last = settings.PHASES
@@ -49,6 +52,9 @@ def train(
         from storyray.distributed.session import connect
 
         trainer = trainer_for(settings.system)  # first, since importing RLlib resets its logger
-        with connect(address, run.path / "logs"):
-            trainer(run, material, resumed, on_progress)
+        with (
+            connect(address, run.path / "logs"),
+            advising_on_memory(run, lambda: how_to_continue(run.path, run)),
+        ):
+            trainer(run, material, run.record == earlier, on_progress)
     return run

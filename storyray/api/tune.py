@@ -1,6 +1,8 @@
 """`storyray tune`."""
 
 from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -34,7 +36,7 @@ def tune(
     """
     loaded = load_sweep(sweep, overrides)
     # Imported only now, so that a misspelt setting is refused before torch and Ray have loaded.
-    from storyray.rewards.panel import Panel
+    from storyray.api.checks import check_sweep
     from storyray.runs.files import write_atomically
     from storyray.runs.systems import RUNS
     from storyray.tuning.ledger import Ledger
@@ -47,11 +49,12 @@ def tune(
         raise StoryrayError(
             f"--from has nothing to give: {', '.join(loaded.swept_by(first))} changes {first}."
         )
-    Panel(loaded.base.own_rewards).rehearse()
     ledger = Ledger(locate(out))
-    # A finished sweep needs nothing more from the run that it reused, which may be gone.
-    reusing = reuse is not None and trials_left(loaded, ledger)
-    source = RUNS[loaded.base.system].open(str(reuse)) if reusing else None
+    source = None
+    # A finished sweep needs nothing more from its models or the run that it reused.
+    if trials_left(loaded, ledger):
+        check_sweep(loaded, ledger.folder, address)
+        source = None if reuse is None else RUNS[loaded.base.system].open(reuse)
     with fit_for(ledger.folder, address), ledger.claim(loaded, data, source):
         if trials_left(loaded, ledger):
             _run(loaded, ledger, source, address, on_progress)
@@ -88,12 +91,19 @@ def _run(
 
     trainer = trainer_for(sweep.base.system)
 
+    @cache
+    def start_ray() -> None:
+        """Called as late as possible, so that --from and the data are checked before it."""
+        stack.enter_context(connect(address, ledger.folder / "logs"))
+        fit_trials(sweep)  # what can never fit a cluster is refused before pre-training
+
     def train(run: Any, material: Any, resumed: bool, until: str) -> None:
+        start_ray()
         trainer(run, material, resumed, on_progress, until)
 
-    with connect(address, ledger.folder / "logs"):
-        fit_trials(sweep)  # what can never fit is refused before pre-training
+    with ExitStack() as stack:
         # What all trials share is trained by the whole cluster, as `train` would.
         for phase in (phase for phase in shared_phases(sweep) if not sweep.swept_by(phase)):
             pretrain(sweep, ledger, phase, {}, source, train)
+        start_ray()
         run_trials(sweep, ledger)

@@ -14,7 +14,7 @@ from storyray.cli.options import Address, AsJson, Data, Overrides, Reuse, RunFol
 from storyray.cli.output import open_standard_output
 from storyray.cli.progress import Notices, resumable, say
 from storyray.cli.tables import print_json, print_results
-from storyray.errors import StoryrayError
+from storyray.errors import StoryrayError, catching_memory_errors
 
 app = typer.Typer(
     help="Train story generators with reinforcement learning on Ray.",
@@ -37,7 +37,8 @@ def main() -> None:
     log.propagate = False
     try:
         sys.stdout = open_standard_output()
-        app(prog_name="storyray")
+        with catching_memory_errors():
+            app(prog_name="storyray")
     except StoryrayError as error:
         say(f"Error: {error}", "red")
         sys.exit(1)

@@ -25,14 +25,19 @@ def cluster_address(address: str | None) -> str | None:
     return None if address in ("", "local") else address
 
 
+def starts_private_ray(address: str | None) -> bool:
+    """Whether storyray will start a Ray of its own on this machine."""
+    connected = "ray" in sys.modules and sys.modules["ray"].is_initialized()
+    return not connected and cluster_address(address) is None
+
+
 @contextmanager
 def fit_for(out: Place, address: str | None) -> Iterator[None]:
     """Joins the cluster, if there is one, and refuses an `out` that will not do there.
 
     A private Ray is started later, so that a mistake is refused without waiting for it.
     """
-    connected = "ray" in sys.modules and sys.modules["ray"].is_initialized()
-    if not connected and cluster_address(address) is None:
+    if starts_private_ray(address):
         yield
         return
     from storyray.distributed.reach import require_lasting, require_shared

@@ -23,11 +23,12 @@ from storyray.config.endings import EndingSettings
 from storyray.config.settings import seconds_to_stall
 from storyray.distributed.actors import Actors, RayCrew
 from storyray.distributed.capacity import read_capacity
+from storyray.distributed.memory import watching_memory
 from storyray.distributed.placement import Plan, fits, make_plan
 from storyray.distributed.process_group import FileRendezvous, NodeInterface
 from storyray.distributed.reach import on_node
 from storyray.distributed.session import environment, private_folder
-from storyray.errors import StoryrayError
+from storyray.errors import StoryrayError, catching_memory_errors
 from storyray.models.policy import Policy
 from storyray.training.crew import Judging
 from storyray.training.team import Team
@@ -73,7 +74,8 @@ def launch(
     """
     while True:
         try:
-            return _launch(job, settings, receive)
+            with watching_memory() as check_memory:
+                return _launch(job, settings, receive, check_memory)
         except _Shrunk:
             log.warning("The cluster has lost a node. Fitting the roles to what is left.")
 
@@ -87,7 +89,10 @@ def _live_nodes() -> set[str]:
 
 
 def _launch(
-    job: Callable[[Worker], None], settings: EndingSettings, receive: Callable[[Any], None]
+    job: Callable[[Worker], None],
+    settings: EndingSettings,
+    receive: Callable[[Any], None],
+    check_memory: Callable[[], None],
 ) -> None:
     resources, known = settings.resources, _live_nodes()
     plan = make_plan(resources, read_capacity(), take_turns=settings.adversarial.max_lag == 0)
@@ -95,6 +100,7 @@ def _launch(
 
     def check() -> None:
         """Ray would keep a lost node's actors waiting for ever for room that is gone."""
+        check_memory()
         live = _live_nodes()
         if known - live and not fits(plan, read_capacity()):
             raise _Shrunk
@@ -218,6 +224,7 @@ def _work(
         logging.getLogger("storyray").addHandler(_Forwarding(messages.put))
         logging.getLogger("storyray").setLevel(logging.INFO)
     try:
-        job(Worker(team, plan, settings, messages.put))
+        with catching_memory_errors("trainer"):
+            job(Worker(team, plan, settings, messages.put))
     except StoryrayError as error:
         messages.put(error)  # raised, it would be retried, and it would only happen again

@@ -11,6 +11,7 @@ from storyray.config.settings import seconds_to_stall
 from storyray.data.anthology import Anthology
 from storyray.distributed.capacity import await_room, read_capacity
 from storyray.distributed.ddpg import DDPG, DDPGConfig
+from storyray.distributed.memory import watching_memory
 from storyray.distributed.placement import runner_cpus
 from storyray.runs.narrative import NarrativeRun
 from storyray.training.ddpg.backend import MakeEnvs
@@ -52,12 +53,14 @@ def running(settings: NarrativeSettings, make_envs: MakeEnvs) -> Iterator[DDPG]:
     config.threads, config.wait_seconds = resources.threads, resources.wait_seconds
     config.stall_seconds = seconds_to_stall(settings)
     config.debugging(log_sys_usage=False)
-    with _stderr_logged():
-        algorithm = DDPG(config)
-    try:
-        yield algorithm
-    finally:
-        algorithm.stop()  # type: ignore[no-untyped-call]
+    with watching_memory() as check_memory:
+        config.check_memory = check_memory
+        with _stderr_logged():
+            algorithm = DDPG(config)
+        try:
+            yield algorithm
+        finally:
+            algorithm.stop()  # type: ignore[no-untyped-call]
 
 
 @contextmanager

@@ -61,15 +61,20 @@ class EndingRun(Run[EndingSettings, Splits]):
     ) -> tuple[Splits, EndingSettings]:
         earlier = self if self.exists else source
         tokenizer = _new_tokenizer(stories, settings) if earlier is None else earlier.tokenizer
-        if settings.discriminator.encoder is not None and not self.exists:
-            from storyray.pretrained.encoder import EncoderDiscriminator
-
-            EncoderDiscriminator.new(settings.discriminator)  # a wrong name would show hours later
         splits = stories.encode(tokenizer)
+        if len(splits.train) < settings.resources.trainers.count:
+            raise StoryrayError(
+                "There are fewer stories than trainers. Lower resources.trainers.count."
+            )
         if settings.data.max_ending_tokens is None:
             fitted = earlier.settings.data.max_ending_tokens if earlier else None
             fitted = fitted or splits.fitting_ending_length()
             settings = replace(settings, {"data.max_ending_tokens": fitted})
+            if settings.generator.pretrained and not self.exists:
+                from storyray.pretrained import checks, loading
+
+                config = loading.load_config(settings.generator.pretrained, loading.CAUSAL)
+                checks.require_reach(settings, loading.reach_of(config))
         if not self.exists:
             self._keep_held_out(stories, splits, tokenizer, settings.data.max_context_tokens)
             self._keep_summary(*((source.space, source.seen) if source else stories.describe()))

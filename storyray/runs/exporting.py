@@ -32,6 +32,7 @@ def _public(value: Any, name: str = "") -> Any:
 
 def public_record(run: Run[Any, Any]) -> dict[str, Any]:
     record: dict[str, Any] = run.record | {"export": True}
+    record.pop("from_path", None)
     record["data"]["source"] = PurePath(record["data"]["source"]).name
     return record
 

@@ -14,8 +14,8 @@ from safetensors.torch import load, save
 from torch import Tensor
 
 from storyray.data.story import printable
-from storyray.errors import StoryrayError, diverged
-from storyray.storage import Place, Remote, locate, writing
+from storyray.errors import StoryrayError, catching_memory_errors, diverged
+from storyray.storage import Place, Remote, writing
 
 _CRC = "crc32"
 
@@ -61,16 +61,6 @@ def staged(folder: Place) -> Iterator[tuple[Path, Callable[[], None]]]:
                 publish()
             raise
         publish()
-
-
-def empty_folder(path: str | Path, why: str = "") -> Path:
-    """For output that must overwrite nothing. It need not exist yet."""
-    folder = locate(path)
-    if isinstance(folder, Remote):
-        raise StoryrayError(f"{folder} is in a bucket. Give a folder on this machine.")
-    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
-        raise StoryrayError(f"{folder} is not empty{why}. Choose another folder.")
-    return folder
 
 
 def write_json(path: Place, value: Any) -> None:
@@ -138,7 +128,8 @@ def _crc(tensors: Mapping[str, Tensor]) -> int:
 def stored(path: Place) -> Iterator[tuple[dict[str, Tensor], dict[str, Any]]]:
     """As `read_tensors`, for building a network. One that does not fit its notes is damaged."""
     try:
-        yield read_tensors(path)
+        with catching_memory_errors():
+            yield read_tensors(path)
     except (KeyError, RuntimeError, TypeError) as error:
         raise damaged(path, error) from None
 

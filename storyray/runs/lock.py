@@ -17,7 +17,7 @@ from storyray.storage import Place, Remote
 
 log = logging.getLogger(__name__)
 
-_LOCK = ".storyray.lock"
+LOCK = ".storyray.lock"
 _SIGNS_OF_WORK = ("run.json", "checkpoints", "sweep.json", "trials", "shared")
 _BEAT_SECONDS, _BEATS_MISSED = 2.0, 4
 
@@ -32,7 +32,7 @@ def is_vacant(folder: Place) -> bool:
     if not folder.exists():
         return True
     names = {each.name for each in folder.glob("*")}
-    return folder.is_dir() and (not names or (_LOCK in names and names.isdisjoint(_SIGNS_OF_WORK)))
+    return folder.is_dir() and (not names or (LOCK in names and names.isdisjoint(_SIGNS_OF_WORK)))
 
 
 def locked(folder: Place) -> AbstractContextManager[None]:
@@ -44,7 +44,7 @@ def _held(folder: Path) -> Iterator[None]:
     """The system frees it when its process dies."""
     with ExitStack() as stack:
         try:
-            stack.enter_context(FileLock(folder / _LOCK, timeout=0))
+            stack.enter_context(FileLock(folder / LOCK, timeout=0))
         except Timeout:
             raise InUse(folder) from None
         except OSError as error:
@@ -56,7 +56,7 @@ def _held(folder: Path) -> Iterator[None]:
 def _leased(folder: Remote) -> Iterator[None]:
     """A bucket has no locks, so the holder keeps rewriting a file, and one that stands still is a
     dead holder's. No two machines' clocks are compared."""
-    file, owner = folder / _LOCK, uuid.uuid4().hex.encode()
+    file, owner = folder / LOCK, uuid.uuid4().hex.encode()
     if seen := _read(file):
         for _ in range(_BEATS_MISSED):
             time.sleep(_BEAT_SECONDS)

@@ -7,6 +7,8 @@ import subprocess
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
+from datetime import UTC, datetime
+from functools import partial
 from importlib import metadata
 from itertools import takewhile
 from pathlib import Path
@@ -18,9 +20,10 @@ from storyray.config.settings import Settings, is_operational
 from storyray.data.preparation import Stories, load_stories
 from storyray.errors import StoryrayError
 from storyray.runs.files import write_atomically, write_json
-from storyray.runs.folder import Material, Run, S
+from storyray.runs.folder import Material, Run, S, system_of
 from storyray.runs.lock import is_vacant, locked
 from storyray.runs.networks import FORMAT
+from storyray.runs.replacing import FolderMismatch, clear_folder, is_replaceable
 from storyray.runs.versions import Versions
 from storyray.storage import Place, public_name
 
@@ -39,46 +42,69 @@ def claim(
 ) -> Iterator[Material]:
     """Checks all that can be checked, then holds the folder while the caller trains in it.
 
-    `of_sweep` are the versions of the sweep that the run is a part of.
+    It resumes the run in the folder, or replaces one that differs and has trained nothing.
+    `source` is opened only for a new run. `of_sweep` are the versions of the run's sweep.
     """
-    if run.exists:
-        _require_resumable(run.open(run.path).require_whole(), settings)
-    elif not is_vacant(run.path):
-        raise StoryrayError(f"{run.path} is not a run and is not empty. Choose another --out.")
-    elif source is not None:
-        _require_reusable(source.require_whole(), settings)
-    earlier = run if run.exists else source
-    versions = Versions.of(run.record) if run.exists else new_versions(source, of_sweep)
-
     with ExitStack() as stack:
-        with load_stories(data, settings.data, versions.data_rules) as stories:
-            if earlier is not None and earlier.record["data"]["sha256"] != stories.fingerprint:
-                was = earlier.record["data"]
-                raise StoryrayError(
-                    f"{earlier.path} was trained on other stories: {was['stories']} from "
-                    f"{was['source']}, against {len(stories)} in {public_name(data)}."
-                )
-            stack.enter_context(locked(run.path))
-            material, settings = run.prepare(stories, settings, source)
-            # A run that stays finished keeps the settings that trained it.
-            if not run.exists or run.unfinished_phases() or run.unfinished_phases(settings):
-                write_atomically(run.path / "settings.yaml", to_yaml(settings))
-            elif any(key.startswith("decoding.") for key in differences(run.settings, settings)):
-                log.warning("A finished run keeps its decoding. Edit that in its settings.yaml.")
-            if not run.exists:
-                _clear_takings(run)
-                if source is not None:
-                    _take_over(run, settings, source)
-                write_atomically(run.path / ".rayignore", "*\n")  # no job uploads a run
-                write_json(run.path / "run.json", _record(data, stories, source, versions))
+        start = partial(_start, stack, run, settings, data, source, of_sweep)
+        try:
+            material = start(replacing=False)
+        except FolderMismatch:
+            if not is_replaceable(run.path, source):
+                raise
+            material = start(replacing=True)
         yield material
+
+
+def _start(
+    stack: ExitStack,
+    run: Run[S, Material],
+    settings: S,
+    data: str | Place,
+    source: Run[S, Material] | None,
+    of_sweep: Versions | None,
+    replacing: bool,
+) -> Material:
+    """Leaves the folder's lock on `stack`."""
+    if resuming := run.exists and not replacing:
+        _require_resumable(run, settings, source)
+    elif not (replacing or is_vacant(run.path)):
+        raise FolderMismatch(f"{run.path} is not a run and is not empty. Choose another --out.")
+    elif source is not None:
+        _require_reusable(source.open(source.path).require_whole(), settings)
+    earlier = run if resuming else source
+    versions = Versions.of(run.record) if resuming else new_versions(source, of_sweep)
+
+    with load_stories(data, settings.data, versions.data_rules) as stories:
+        if earlier is not None and earlier.record["data"]["sha256"] != stories.fingerprint:
+            was = earlier.record["data"]
+            raise (FolderMismatch if resuming else StoryrayError)(
+                f"{earlier.path} was trained on other stories: {was['stories']} from "
+                f"{was['source']}, against {len(stories)} in {public_name(data)}."
+            )
+        stack.enter_context(locked(run.path))
+        if replacing:
+            clear_folder(run.path, source)
+        material, settings = run.prepare(stories, settings, source)
+        # A run that stays finished keeps the settings that trained it.
+        if not run.exists or run.unfinished_phases() or run.unfinished_phases(settings):
+            write_atomically(run.path / "settings.yaml", to_yaml(settings))
+        elif any(key.startswith("decoding.") for key in differences(run.settings, settings)):
+            log.warning("A finished run keeps its decoding. Edit that in its settings.yaml.")
+        if not run.exists:
+            _clear_takings(run)
+            if source is not None:
+                _take_over(run, settings, source)
+            write_atomically(run.path / ".rayignore", "*\n")  # no job uploads a run
+            write_json(run.path / "run.json", _record(data, stories, source, versions))
+    return material
 
 
 def new_versions(source: Run[S, Material] | None, of_sweep: Versions | None = None) -> Versions:
     """For a new run or sweep. It must hold out the stories that `source` was not trained on."""
     versions = of_sweep or (Versions() if source is None else Versions(source.data_rules))
     if source is not None and source.data_rules != versions.data_rules:
-        raise StoryrayError(
+        raise FolderMismatch(
             f"{source.path} and this sweep were begun by versions of storyray that hold out "
             "different stories. Leave out --from, or choose another --out."
         )
@@ -111,7 +137,12 @@ def differing(before: Mapping[str, Any], now: Mapping[str, Any]) -> dict[str, st
     }
 
 
-def _require_resumable(run: Run[S, Material], settings: S) -> None:
+def _require_resumable(run: Run[S, Material], settings: S, source: Run[S, Material] | None) -> None:
+    if (system := system_of(run.path)) != settings.system:
+        raise FolderMismatch(f"{run.path} is a run of the {system} system. Choose another --out.")
+    origin = run.require_whole().record.get("from_path")
+    if source is not None and str(source.path) != origin and is_replaceable(run.path, source):
+        raise FolderMismatch(f"{run.path} was not begun from {source.path}.")
     changed, (*_, last) = differences(run.settings, settings), settings.PHASES
     done = max(run.checkpoints.reached(last), run.results.get(last, {}).get("steps", 0))
     if getattr(settings, last).steps >= done:
@@ -122,7 +153,7 @@ def _require_resumable(run: Run[S, Material], settings: S) -> None:
     if done:  # the checks that choose the model to keep must all be on one scale
         free.discard("decoding.guidance")
     if lines := [line for key, line in changed.items() if key not in free]:
-        raise StoryrayError(
+        raise FolderMismatch(
             "\n".join([f"{run.path} holds a run with other settings:", *lines])
             + "\nUse its settings to resume it, or another --out (with --from to reuse its models)."
         )
@@ -175,6 +206,8 @@ def _record(
             "sha256": stories.fingerprint,
         },
         "from": None if source is None else source.path.name,
+        "from_path": None if source is None else str(source.path),
+        "created": datetime.now(UTC).isoformat(),
     }
 
 

@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -17,6 +17,7 @@ from storyray.errors import StoryrayError
 from storyray.runs.files import read_json, read_text, write_atomically, write_json
 from storyray.runs.folder import Run
 from storyray.runs.lock import is_vacant, locked
+from storyray.runs.replacing import FolderMismatch, clear_folder, is_replaceable
 from storyray.runs.starting import differing, new_versions
 from storyray.runs.versions import Versions
 from storyray.storage import Place, public_name
@@ -93,30 +94,49 @@ class Ledger:
     def claim(
         self, sweep: Sweep, data: str | Path, source: Run[Any, Any] | None = None
     ) -> Iterator[None]:
-        """Checks that this is the same sweep or a new one, and holds the folder."""
+        """Holds the folder for this sweep. One that differs and has trained nothing is replaced."""
+        with ExitStack() as stack:
+            try:
+                self._start(stack, sweep, data, source, replacing=False)
+            except FolderMismatch:
+                if not is_replaceable(self.folder, source):
+                    raise
+                self._start(stack, sweep, data, source, replacing=True)
+            yield
+
+    def _start(
+        self,
+        stack: ExitStack,
+        sweep: Sweep,
+        data: str | Path,
+        source: Run[Any, Any] | None,
+        replacing: bool,
+    ) -> None:
+        """Leaves the folder's lock on `stack`."""
         file, definition = self.folder / "sweep.json", _definition(sweep)
-        earlier = read_json(file) if file.exists() else None
+        earlier = read_json(file) if file.exists() and not replacing else None
         if earlier is not None:
             self._require_same(earlier, definition)
-        elif not is_vacant(self.folder):
-            raise StoryrayError(
+        elif not (replacing or is_vacant(self.folder)):
+            raise FolderMismatch(
                 f"{self.folder} is not a sweep and is not empty. Choose another --out."
             )
         versions = new_versions(source, None if earlier is None else Versions.of(earlier))
         with load_stories(data, sweep.base.data, versions.data_rules) as stories:
             if earlier is not None and earlier["data"]["sha256"] != stories.fingerprint:
-                raise StoryrayError(
+                raise FolderMismatch(
                     f"{self.folder} was swept on other stories, from {earlier['data']['source']}."
                 )
             copy = None if earlier else _as_parquet(stories)
-        with locked(self.folder):
-            if copy is not None:
-                write_atomically(self.stories, copy)
-                write_atomically(self.folder / "data" / ".rayignore", "*\n")
-            described = {"source": public_name(data), "sha256": stories.fingerprint}
-            record = earlier or {"format": FORMAT, **asdict(versions)}
-            write_json(file, record | {"data": described, "sweep": definition})
-            yield
+        stack.enter_context(locked(self.folder))
+        if replacing:
+            clear_folder(self.folder, source)
+        if copy is not None:
+            write_atomically(self.stories, copy)
+            write_atomically(self.folder / "data" / ".rayignore", "*\n")
+        described = {"source": public_name(data), "sha256": stories.fingerprint}
+        record = earlier or {"format": FORMAT, **asdict(versions)}
+        write_json(file, record | {"data": described, "sweep": definition})
 
     def _require_same(self, earlier: dict[str, Any], now: dict[str, Any]) -> None:
         if earlier["format"] not in range(1, FORMAT + 1):
@@ -125,7 +145,7 @@ class Ledger:
         before = flatten(SYSTEMS[earlier["sweep"]["system"]]()) | earlier["sweep"]
         changed = differing(before, now).items()
         if lines := [line for key, line in changed if not _is_free_to_change(key)]:
-            raise StoryrayError(
+            raise FolderMismatch(
                 "\n".join([f"{self.folder} holds another sweep:", *lines])
                 + "\nUse its settings to resume it, or another --out."
             )

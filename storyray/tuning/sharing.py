@@ -4,12 +4,14 @@ import hashlib
 import json
 import time
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from itertools import pairwise
 from typing import Any
 
 from storyray.config.sweep import Sweep
 from storyray.runs.folder import Run
 from storyray.runs.lock import InUse
+from storyray.runs.memory import advising_on_memory, how_to_continue
 from storyray.runs.starting import claim
 from storyray.runs.systems import RUNS
 from storyray.tuning.ledger import Ledger
@@ -45,7 +47,20 @@ def pretrain(
         try:
             with claim(run, settings, ledger.stories, source, ledger.versions) as material:
                 if run.unfinished_phases(until=phase):
-                    train(run, material, resumed, phase)
+                    with advising_in_sweep(sweep, ledger, run):
+                        train(run, material, resumed, phase)
         except InUse:
             time.sleep(_SECONDS_BETWEEN_TRIES)
     return run
+
+
+def advising_in_sweep(sweep: Sweep, ledger: Ledger, run: AnyRun) -> AbstractContextManager[None]:
+    """Adds advice to a memory error from training one of the sweep's runs."""
+    return advising_on_memory(run, lambda: how_to_continue_sweep(sweep, ledger))
+
+
+def how_to_continue_sweep(sweep: Sweep, ledger: Ledger) -> str:
+    """Says how to change the sweep's settings and keep the pre-training that all trials share."""
+    runs = (RUNS[sweep.base.system].at(ledger.folder / "shared" / p) for p in sweep.base.PHASES)
+    furthest = max(runs, key=lambda run: len(run.results))
+    return how_to_continue(ledger.folder, furthest)

@@ -11,13 +11,13 @@ import torch
 from ray import tune
 
 from storyray.config.sweep import Sweep
-from storyray.errors import StoryrayError
+from storyray.errors import StoryrayError, catching_memory_errors
 from storyray.runs.starting import claim
 from storyray.runs.systems import RUNS
 from storyray.training.local import train_here
 from storyray.training.progress import Progress
 from storyray.tuning.ledger import Ledger, Score
-from storyray.tuning.sharing import AnyRun, pretrain, shared_phases
+from storyray.tuning.sharing import AnyRun, advising_in_sweep, pretrain, shared_phases
 
 PERCENT, MERIT = "percent", "merit"
 """What ASHA goes by: how far into its last phase a trial is, and the metric with higher better."""
@@ -27,7 +27,8 @@ def run_trial(sweep: Sweep, ledger: Ledger, device: str, config: Mapping[str, An
     """An error is reported and not raised. So Tune repeats only a trial whose process died."""
     torch.set_num_threads(sweep.how.trial.cpus)  # Ray's CPUs are only bookkeeping
     try:
-        _train(sweep, ledger, device, config["number"], dict(config["values"]))
+        with catching_memory_errors("trial"):
+            _train(sweep, ledger, device, config["number"], dict(config["values"]))
     except StoryrayError as error:
         tune.report({"failure": str(error)})
     except Exception:
@@ -71,7 +72,8 @@ def _train(sweep: Sweep, ledger: Ledger, device: str, number: int, values: dict[
     resumed = run.exists
     with claim(run, settings, ledger.stories, source, ledger.versions) as material:
         began = time.monotonic()
-        train_here(run, material, resumed, on_progress, device=device)
+        with advising_in_sweep(sweep, ledger, run), catching_memory_errors("trial"):
+            train_here(run, material, resumed, on_progress, device=device)
     done = run.results[last]
     rows = {row["step"]: row for row in run.metrics.rows() if row["phase"] == last}
     start, kept = (asdict(score(step, rows[step])) for step in (0, int(done["kept_step"])))

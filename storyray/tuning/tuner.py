@@ -5,6 +5,7 @@ import io
 import logging
 import tempfile
 import time
+from collections.abc import Callable, Iterator
 from functools import partial
 from types import SimpleNamespace
 from typing import Any
@@ -15,10 +16,14 @@ from ray.tune.search import Searcher
 
 from storyray.config.sweep import Sweep, describe
 from storyray.distributed.capacity import await_room, read_capacity
+from storyray.distributed.memory import watching_memory
 from storyray.distributed.placement import trial_slots
 from storyray.distributed.session import environment
+from storyray.errors import OutOfMemory, StoryrayError
+from storyray.runs.memory import memory_advice
 from storyray.tuning.ledger import Ledger, Score, Trial
 from storyray.tuning.search import suggest
+from storyray.tuning.sharing import how_to_continue_sweep
 from storyray.tuning.trial import MERIT, PERCENT, run_trial
 
 log = logging.getLogger(__name__)
@@ -67,6 +72,7 @@ def run_trials(sweep: Sweep, ledger: Ledger) -> None:
         tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
         environment(variables),
         contextlib.redirect_stdout(io.StringIO()),  # Tune prints a banner even when silent
+        _stopping_for_memory(sweep, ledger) as check_memory,
     ):
         tune.Tuner(
             tune.with_resources(lambda config: trainable(config), resources),
@@ -80,7 +86,7 @@ def run_trials(sweep: Sweep, ledger: Ledger) -> None:
             ),
             run_config=tune.RunConfig(
                 storage_path=scratch,
-                callbacks=[clerk],
+                callbacks=[_MemoryCheck(check_memory), clerk],
                 verbose=0,
                 failure_config=tune.FailureConfig(max_failures=_RESTARTS),
             ),
@@ -91,6 +97,30 @@ def run_trials(sweep: Sweep, ledger: Ledger) -> None:
         log.warning(
             f"budget.minutes is spent with {len(left)} trials left. The same command goes on."
         )
+
+
+@contextlib.contextmanager
+def _stopping_for_memory(sweep: Sweep, ledger: Ledger) -> Iterator[Callable[[], None]]:
+    """Ends the sweep when a node's memory is spent, since the next trials would spend it again."""
+    try:
+        with watching_memory() as check_memory:
+            yield check_memory
+    except OutOfMemory as error:
+        *_, last = sweep.base.PHASES
+        raise StoryrayError(
+            f"{memory_advice(error, sweep.base, last)} {how_to_continue_sweep(sweep, ledger)} Or "
+            "raise trial.cpus, so that fewer trials run at once: the sweep then resumes in place."
+        ) from None
+
+
+class _MemoryCheck(tune.Callback):
+    """Keeps Tune from restarting a trial that was killed for its memory."""
+
+    def __init__(self, check: Callable[[], None]) -> None:
+        self._check = check
+
+    def on_trial_recover(self, iteration: int, trials: Any, trial: Any, **_: Any) -> None:
+        self._check()
 
 
 def _scheduler(sweep: Sweep, earlier: list[Trial]) -> ASHAScheduler:

@@ -114,7 +114,7 @@ def test_a_context_that_the_model_has_no_positions_for_is_refused(tmp_path):
 @pytest.mark.parametrize("setting", ["generator.pretrained", "discriminator.encoder"])
 def test_a_model_that_is_not_there_is_refused_before_a_run_is_made(tmp_path, setting):
     with pytest.raises(StoryrayError, match="Cannot load"):
-        train_locally(tmp_path / "run", *TINY, f"{setting}={tmp_path / 'missing'}")
+        storyray.train("smoke", "sample", tmp_path / "run", [f"{setting}={tmp_path / 'missing'}"])
 
     assert not (tmp_path / "run" / "run.json").exists()
 

@@ -19,7 +19,7 @@ from storyray.distributed.ddpg.config import DDPGConfig
 from storyray.distributed.ddpg.learner import ROWS
 from storyray.distributed.ddpg.runner import log_episodes
 from storyray.distributed.stalls import restarting_if_stalled
-from storyray.errors import StoryrayError
+from storyray.errors import StoryrayError, catching_memory_errors
 from storyray.training.ddpg.episodes import EpisodeBatch, episode_seeds, noise_at
 from storyray.training.ddpg.trainer import DDPGTrainer
 
@@ -91,6 +91,8 @@ class DDPG(Algorithm):
                     answers = group.foreach_env_runner(
                         pending[: len(healthy)], local_env_runner=False, remote_worker_ids=healthy
                     )
+                if len(answers) < len(healthy):
+                    config.check_memory()
             else:
                 self._await_env_runner(deadline)
                 continue
@@ -105,6 +107,7 @@ class DDPG(Algorithm):
     def _await_env_runner(self, deadline: float) -> None:
         group, event = self.env_runner_group, "on_env_runners_recreated"
         while not (restored := self.restore_env_runners(group)):
+            self.config.check_memory()
             if time.monotonic() > deadline:
                 raise StoryrayError(
                     f"No env runner came back within {self.config.wait_seconds:g} seconds. Free "
@@ -136,6 +139,7 @@ def _request(
     index: int, actor: Tensor, seeds: Sequence[int], noise: float, runner: Any
 ) -> tuple[int, EpisodeBatch | Exception, Any]:
     try:
-        return index, runner.collect(actor, seeds, noise), runner.metrics.reduce()
+        with catching_memory_errors("env runner"):
+            return index, runner.collect(actor, seeds, noise), runner.metrics.reduce()
     except Exception as error:  # if it were raised here, RLlib would restart the runner for ever
         return index, error, None

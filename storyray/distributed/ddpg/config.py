@@ -1,5 +1,6 @@
 """DDPG's `AlgorithmConfig`."""
 
+from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
 from pydantic import ValidationError
@@ -33,6 +34,7 @@ class DDPGConfig(AlgorithmConfig):
         super().__init__(algo_class or self.default_algo_class)
         self.make_envs: MakeEnvs | None = None
         self.threads, self.default_seed = 1, 0
+        self.check_memory: Callable[[], None] = lambda: None  # raises if a runner was killed for it
         timeouts = PatienceSettings()
         self.wait_seconds, self.stall_seconds = timeouts.wait_seconds, timeouts.stall_seconds
         self.training(lr=None, **DdpgSettings().model_dump())

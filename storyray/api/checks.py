@@ -1,0 +1,73 @@
+"""What `train` and `tune` check of the settings, the machine and the models before Ray starts.
+
+The data is checked as the folder is claimed.
+"""
+
+import itertools
+import re
+from collections.abc import Iterator
+
+from storyray.config.endings import EndingSettings
+from storyray.config.limits import LIMITS, check_limits
+from storyray.config.narrative import NarrativeSettings
+from storyray.config.settings import Settings
+from storyray.config.sweep import Range, Sweep
+from storyray.data.features import load_parser
+from storyray.distributed.dispatch import starts_private_ray
+from storyray.distributed.preflight import check_buffers_fit, check_roles_fit, check_trial_fits
+from storyray.rewards.panel import Panel
+from storyray.runs.replacing import is_free
+from storyray.storage import Place
+
+_SIZE_KEYS = rf".*\.({'|'.join(LIMITS)}|rollouts|credit|replay|width|state|max_events)"
+_MODEL_KEYS = r".*\.(pretrained|lora_rank|encoder|features|max_\w+_tokens)"
+_REWARD_KEYS = r"rewards\..*\.(function|classifier|label)"
+
+
+def check_run(settings: Settings, out: Place, address: str | None) -> None:
+    """Raises if a run with `settings` could never train."""
+    check_limits(settings, has_trained=not is_free(out))
+    if private := starts_private_ray(address):
+        check_roles_fit(settings)
+    if private or isinstance(settings, NarrativeSettings):  # whose buffer is in this process
+        check_buffers_fit(settings)
+    Panel(settings.own_rewards).rehearse()
+    _check_models(settings)
+
+
+def check_sweep(sweep: Sweep, out: Place, address: str | None) -> None:
+    """Raises if the shared pre-training, or any trial of `sweep`, could never train."""
+    has_trained, private = not is_free(out), starts_private_ray(address)
+    for settings in _variants(sweep, _SIZE_KEYS):
+        check_limits(settings, has_trained)
+        if private:
+            check_buffers_fit(settings)
+    if private:
+        check_roles_fit(sweep.base)
+        check_trial_fits(sweep.how.trial)
+    for settings in _variants(sweep, _REWARD_KEYS):
+        Panel(settings.own_rewards).rehearse()
+    for settings in _variants(sweep, _MODEL_KEYS):
+        _check_models(settings)
+        if isinstance(settings, NarrativeSettings) and settings.skipgram.features == "dependencies":
+            load_parser()
+
+
+def _check_models(settings: Settings) -> None:
+    if isinstance(settings, EndingSettings) and (
+        settings.generator.pretrained or settings.discriminator.encoder
+    ):
+        from storyray.pretrained.checks import check_models  # which needs the `pretrained` extra
+
+        check_models(settings)
+
+
+def _variants(sweep: Sweep, keys: str) -> Iterator[Settings]:
+    """Yields each combination of the values, or the ends of the ranges, of the matching keys."""
+    options = {
+        key: (values.low, values.high) if isinstance(values, Range) else values
+        for key, values in sweep.space.items()
+        if re.fullmatch(keys, key)
+    }
+    for point in itertools.product(*options.values()):
+        yield sweep.settings(sweep.grid_point(0) | dict(zip(options, point, strict=True)))
