@@ -21,7 +21,8 @@ from storyray.storage import locate, size_of
 from storyray.tuning.ledger import Ledger, Trial
 from tests import gcs
 from tests.cluster.hosts import AWS
-from tests.local import SHORT_TALE, TINY, column, narrate_locally, train_locally, weights
+from tests.command import storyray
+from tests.local import ON_CPU, SHORT_TALE, TINY, column, narrate_locally, train_locally, weights
 
 everywhere = pytest.mark.parametrize("bucket", ["disk", "s3", "gs"], indirect=True)
 
@@ -167,6 +168,19 @@ def test_a_narrative_run_in_a_bucket_resumes_to_the_same_actor(bucket, narrated)
     assert run.model_file("ddpg").read_bytes() == narrated.model_file("ddpg").read_bytes()
 
 
+@pytest.mark.ray
+@pytest.mark.slow
+def test_a_sweep_runs_on_ray_into_a_bucket(bucket, tiny):
+    sweep, out = locate(bucket) / "sweep.yaml", locate(bucket) / "out"
+    write_atomically(sweep, "{recipe: smoke, space: {adversarial.rollouts: [2]}}")
+    options = ("--data", "sample", "--out", out, *TINY, *ON_CPU, "adversarial.keep=last")
+
+    storyray("tune", sweep, *options, "--from", tiny.path)
+
+    assert [trial.status for trial in Ledger(out).trials()] == ["finished"]
+    assert load_settings(str(out / "best.yaml")).adversarial.rollouts == 2
+
+
 def test_a_run_in_a_bucket_resumes_to_the_same_weights_and_is_read_there(bucket, tiny):
     def die(progress):
         if (progress.phase, progress.step) == ("adversarial", 3):
@@ -227,9 +241,7 @@ def test_an_outage_is_not_taken_for_a_damaged_checkpoint(bucket, monkeypatch):
         checkpoints.latest("mle")
 
 
-@pytest.mark.parametrize(
-    "bucket", ["s3", pytest.param("gs", marks=pytest.mark.slow)], indirect=True
-)
+@pytest.mark.slow
 def test_an_outage_in_a_checkpoint_is_named_and_leaves_the_last_one(bucket, tiny, monkeypatch):
     def fail(self, path, *arguments, **options):
         if "adversarial-0000003" in path:
