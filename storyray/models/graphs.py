@@ -1,5 +1,6 @@
 """CUDA graphs for functions whose shapes follow from their arguments' shapes."""
 
+import gc
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
@@ -48,6 +49,10 @@ class GraphCache:
         slots = [tensor.clone() for tensor in inputs]
         function(*slots)  # libraries set themselves up on a first call, which cannot be captured
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph, pool=self._pool, capture_error_mode="thread_local"):
-            outputs = function(*slots)
+        gc.disable()  # if the collector freed an old graph now, CUDA would void this capture
+        try:
+            with torch.cuda.graph(graph, pool=self._pool, capture_error_mode="thread_local"):
+                outputs = function(*slots)
+        finally:
+            gc.enable()
         return _Capture(graph, slots, outputs)
