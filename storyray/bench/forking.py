@@ -31,13 +31,15 @@ def bench_forking(
 
     Both sides have the same precision. Ours also draws the endings.
     """
-    figures = _compare(policy, stored, repeats, hardware)
-    float32 = replace(hardware, dtype=torch.float32)
-    exact = figures if hardware == float32 else _compare(policy, stored, repeats, float32)
+    compare = partial(_compare, policy, stored, repeats)
+    figures, float32 = compare(hardware, count_memory=True), replace(hardware, dtype=torch.float32)
+    exact = figures if hardware == float32 else compare(float32, count_memory=False)
     return {"speedup": figures["speedup"], "speedup_float32": exact["speedup"], **figures}
 
 
-def _compare(policy: Policy, stored: Tensor, repeats: int, hardware: Hardware) -> dict[str, Any]:
+def _compare(
+    policy: Policy, stored: Tensor, repeats: int, hardware: Hardware, count_memory: bool
+) -> dict[str, Any]:
     generator, sampler = policy.generator, Sampler(policy, hardware)
     assert isinstance(generator, Transformer)
     model = plain_model(generator, LENGTH).to(hardware.device, hardware.dtype)
@@ -69,7 +71,7 @@ def _compare(policy: Policy, stored: Tensor, repeats: int, hardware: Hardware) -
                 side(turn)
             peaks[name] = memory.peak / 1e6
 
-        return lambda turn: side(turn) if turn else first_time(turn)
+        return lambda turn: first_time(turn) if count_memory and turn == 0 else side(turn)
 
     sides = {"ours": weighed("ours", ours), "baseline": weighed("baseline", baseline)}
     seconds = time_in_turn(sides | {"matmuls": matmuls}, repeats, hardware)
