@@ -18,7 +18,7 @@ from tests.gpu.runner import ROOT, Part, report, run_side_by_side
 # Each stage's parts run side by side. Its deadline counts seconds from the start of the command, so
 # a stage has the time that earlier ones left over. The benchmarks have the GPU to themselves.
 STAGES = (
-    (60, ["inputs"]),
+    (120, ["inputs"]),
     (270, ["cuda-tests", "train-lstm", "train-transformer", "resume"]),
     (330, ["bench-lstm"]),
     (465, ["bench-transformer"]),

@@ -122,7 +122,7 @@ def resume(setup):
         if driver.poll() is not None:
             sys.exit(driver.returncode or "The run ended without a checkpoint.")
         time.sleep(0.02)
-    kill([driver, *driver.children(recursive=True)])
+    kill(killed := [driver, *driver.children(recursive=True)])
     driver.wait()
     assert not has_finished(run), "the run finished before it could be killed"
     step = max(int(file.stem.rpartition("-")[2]) for file in saved)
@@ -138,7 +138,8 @@ def resume(setup):
     steps = [step for step in column(rows, "adversarial", "step") if step]
     assert steps == list(range(1, last + 1)), f"steps were lost or repeated: {steps}"
     check_metrics(rows)
-    print(f"killed after step {step} and resumed to step {last}; {check_roles(setup)}")
+    placement = check_roles(setup, ignored={process.pid for process in killed})
+    print(f"killed after step {step} and resumed to step {last}; {placement}")
 
 
 def bench(setup, name):
@@ -175,9 +176,10 @@ def check_metrics(rows):
     assert gap < 0.1, f"the sampler's and the trainer's log-probabilities differ by {gap:.3f}"
 
 
-def check_roles(setup):
+def check_roles(setup, ignored=()):
     """Checks that each role had a process, which held GPU memory unless this is a rehearsal."""
-    notes, peaks = probe.read(os.environ[probe.FOLDER]), []
+    notes = [note for note in probe.read(os.environ[probe.FOLDER]) if note.pid not in ignored]
+    peaks = []
     for role in ROLES:
         sizes = [note.gpu_bytes for note in notes if TITLES[role] in note.title]
         assert sizes, f"no process was a {role}: {[note.title for note in notes]}"
