@@ -54,7 +54,7 @@ def _stop_actors(roles: set[str | None]) -> None:
     job = ray.get_runtime_context().get_job_id()
     for number, actor in state.actors().items():
         if actor["JobID"] == job and role_named_in(actor["ActorClassName"]) in roles:
-            worker.global_worker.core_worker.kill_actor(ray.ActorID.from_hex(number), True)
+            worker.global_worker.core_worker.kill_actor(ray.ActorID.from_hex(number), True)  # type: ignore[attr-defined]
 
 
 def _kills(earlier: set[bytes]) -> dict[bytes, str]:
@@ -64,8 +64,8 @@ def _kills(earlier: set[bytes]) -> dict[bytes, str]:
     table = state.state._connect_and_get_accessor().get_worker_table()
     return {
         each.worker_address.worker_id: found[1]
-        for each in map(gcs_pb2.WorkerTableData.FromString, table)
-        if each.exit_type == common_pb2.NODE_OUT_OF_MEMORY
+        for each in map(gcs_pb2.WorkerTableData.FromString, table)  # type: ignore[attr-defined]
+        if each.exit_type == common_pb2.NODE_OUT_OF_MEMORY  # type: ignore[attr-defined]
         and each.worker_address.worker_id not in earlier
         and (found := re.search(ours, each.exit_detail))
     }
