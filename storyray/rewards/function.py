@@ -10,6 +10,7 @@ import weakref
 from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
 from pathlib import Path
+from typing import Any
 
 from storyray.errors import StoryrayError
 from storyray.rewards import host, supervisor
@@ -61,7 +62,7 @@ class Function:
             place = re.search(r'File "(.*)", line (\d+)', stacks.strip().rpartition("\n\n")[2])
             where = f", at {place[1]}:{place[2]}" if place else ""
             raise StoryrayError(f"It gave no answer in {seconds:g} seconds (its timeout){where}.")
-        answer = json.loads(line) if line else {"status": self._process.wait()}
+        answer: dict[str, Any] = json.loads(line) if line else {"status": self._process.wait()}
         if "status" in answer:
             raise StoryrayError(f"It ended its process, with status {answer['status']}.")
         if "error" in answer:
