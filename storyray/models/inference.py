@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -32,6 +33,14 @@ class _Replica:
         }
         self._learned = [lowered[id(each)] for each in learned(network).values()]
         self._network = copy.deepcopy(network, lowered).to(hardware.device)
+        # A layer marked `unrounded` keeps a float32 weight, apart from any that it is tied to.
+        self._unrounded: dict[int, Tensor] = {}
+        for source, copied in zip(network.modules(), self._network.modules(), strict=True):
+            if hardware.dtype != torch.float32 and hasattr(source, "unrounded"):
+                weight = cast(Tensor, source.weight)
+                exact = weight.detach().to(hardware.device, copy=weight.requires_grad)
+                copied.weight = nn.Parameter(exact, False)
+                self._unrounded[id(lowered[id(weight)])] = copied.weight
         self._graphs = GraphCache() if self.hardware.captures_graphs else None
 
     def load(self, weights: Tensor) -> None:
@@ -39,6 +48,8 @@ class _Replica:
         parts = weights.to(self.hardware.device).split([p.numel() for p in self._learned])
         for parameter, part in zip(self._learned, parts, strict=True):
             parameter.copy_(part.view_as(parameter))
+            if id(parameter) in self._unrounded:
+                self._unrounded[id(parameter)].copy_(part.view_as(parameter))
 
     def _run(
         self, function: Callable[..., Sequence[Tensor]], settings: Hashable, *inputs: Tensor

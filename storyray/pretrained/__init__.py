@@ -12,7 +12,7 @@ if not (find_spec("transformers") and find_spec("peft")):
         "pip install '.[pretrained]'"
     )
 
-from transformers.utils import is_kernels_available
+from transformers.utils.import_utils import is_kernels_available
 
 # Every process that loads or unpickles a model imports this package first.
 # Asked for safetensors that a repository lacks, `transformers` would have the Hub convert its

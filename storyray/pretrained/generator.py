@@ -80,6 +80,7 @@ class Transformer(nn.Module):
         self.forks, self.cached_numbers, self._scale = False, 1, 1.0
         self._fit_output_layer()
         self._try_forking()
+        model.get_output_embeddings().unrounded = True  # samplers centre it first, and then round
 
     @property
     def output_layer(self) -> tuple[Tensor, Tensor]:
@@ -91,7 +92,12 @@ class Transformer(nn.Module):
         rows = F.pad(own, (FIRST_WORD, 0), value=self.notation.closing)
         bias = head.weight.new_zeros(len(rows)) if head.bias is None else head.bias[rows]
         weight = head.weight.index_select(0, rows).sub_(head.weight.detach().mean(0))
-        return weight, (self._scale * bias).masked_fill(self.unwritten, NEVER)
+        bias = (self._scale * bias).masked_fill(self.unwritten, NEVER)
+        return weight.to(self._dtype), bias.to(self._dtype)
+
+    @property
+    def _dtype(self) -> Any:
+        return self.model.get_input_embeddings().weight.dtype
 
     @property
     def _body(self) -> Any:
@@ -144,7 +150,7 @@ class Transformer(nn.Module):
         return hidden
 
     def readout(self, hidden: Tensor) -> Readout:
-        hidden = hidden.to(self.model.get_output_embeddings().weight.dtype)  # Mamba's is float32
+        hidden = hidden.to(self._dtype)  # Mamba's is float32
         return Readout(hidden * self._scale, hidden[:, :0].detach().long(), hidden[:, :0])
 
     def _prose(self, tokens: Tensor) -> Prose:

@@ -168,7 +168,9 @@ def test_as_the_generator(tmp_path, family, rank):
         theirs = plain_log_probs(plain, policy, context, ending)
         assert_close(ours[: len(theirs)], theirs, atol=1e-3, rtol=0)
     assert plain.config.eos_token_id == plain.generation_config.eos_token_id == 0
-    prompt = transformers.AutoTokenizer.from_pretrained(export).encode(" ".join(STORIES[0]))
+    # As the model card says. For Qwen 2, AutoTokenizer ignores how tokenizer.json treats spaces.
+    spelling = transformers.PreTrainedTokenizerFast.from_pretrained(export)
+    prompt = spelling.encode(" ".join(STORIES[0]))
     assert prompt == [0, *(contexts[0, is_word(contexts[0])] - FIRST_WORD).tolist()]
 
 

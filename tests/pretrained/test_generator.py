@@ -10,6 +10,7 @@ from storyray.models.hardware import Hardware
 from storyray.models.inference import Sampler
 from storyray.models.policy import Sampling
 from storyray.models.tokens import END, FIRST_WORD, PAD, START, is_word, previous_tokens
+from storyray.models.weights import flatten_weights
 from tests import toy
 
 FAMILIES = {
@@ -146,9 +147,12 @@ def test_logits_far_from_zero_keep_their_differences_in_bfloat16():
     model, hardware = policy.generator.model, Hardware.detect("cpu", "bfloat16")
     # As in GPT-2 itself, one feature is large and constant, and lowers every logit by about 60.
     model.transformer.ln_f.weight[0], model.transformer.ln_f.bias[0] = 0, 120
-    model.lm_head.weight[:, 0] = -0.5
+    model.lm_head.weight[:, 0] = -0.5 + torch.randn(len(model.lm_head.weight)) / 200
+    sampler = Sampler(policy, hardware)
+    model.lm_head.weight[:, 0] += torch.randn(len(model.lm_head.weight)) / 200
+    sampler.load(flatten_weights(policy))
 
-    drawn = Sampler(policy, hardware).sample(contexts, torch.arange(3), 0, 8, Sampling())
+    drawn = sampler.sample(contexts, torch.arange(3), 0, 8, Sampling())
 
     exact = policy(contexts, drawn.endings.long())
     with hardware.autocast():
