@@ -127,7 +127,7 @@ def plain_log_probs(model, policy, context, ending):
     return logits.log_softmax(1).gather(1, targets[:, None])[:, 0]
 
 
-@pytest.mark.parametrize(("family", "rank"), rows())
+@pytest.mark.parametrize(("family", "rank"), list(rows()))
 def test_as_the_generator(tmp_path, family, rank):
     verdict, base, export = FAMILIES[family][0], tmp_path / "base", tmp_path / "export"
     lowered = "precision=bfloat16", f"data.max_ending_tokens={LENGTH}"
