@@ -26,13 +26,15 @@ _REWARD_KEYS = r"rewards\..*\.(function|classifier|label)"
 
 def check_run(settings: Settings, out: Place, address: str | None) -> None:
     """Raises if a run with `settings` could never train."""
-    check_limits(settings, has_trained=not is_free(out))
+    has_trained = not is_free(out)
+    check_limits(settings, has_trained)
     if private := starts_private_ray(address):
         check_roles_fit(settings)
     if private or isinstance(settings, NarrativeSettings):  # whose buffer is in this process
         check_buffers_fit(settings)
     Panel(settings.own_rewards).rehearse()
-    _check_models(settings)
+    if not has_trained:  # a fully tuned run resumes without its base model
+        _check_models(settings)
 
 
 def check_sweep(sweep: Sweep, out: Place, address: str | None) -> None:

@@ -8,6 +8,7 @@ from torch.testing import assert_close
 
 import storyray
 from storyray import StoryrayError
+from storyray.api.checks import check_run
 from storyray.data.corpus import encode_contexts
 from storyray.models.discriminator import human_probability
 from storyray.models.inference import Sampler, Scorer
@@ -101,6 +102,7 @@ def test_only_a_lora_run_needs_its_base_model_again_and_the_same_one(hub, tmp_pa
             storyray.generate(run.path, CONTEXT)
     else:
         shutil.rmtree(tmp_path / "hub")
+        check_run(run.settings, run.path, address=None)
         assert list(storyray.generate(run.path, CONTEXT)) == before
 
 
