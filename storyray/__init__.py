@@ -32,12 +32,14 @@ if TYPE_CHECKING:
     from storyray.bench.rollouts import bench_rollouts as bench_rollouts
     from storyray.bench.scaling import bench_scaling as bench_scaling
     from storyray.data.reading import read_stories as read_stories
+    from storyray.narrative.environment import StoryEnv as StoryEnv
 
 __version__ = "0.1.0"
 
 os.environ.update(openmp_variables())  # OpenMP reads them once, when torch is imported
 
 _HOMES = {
+    "StoryEnv": "narrative.environment",
     "bench_credit": "bench.credit",
     "bench_ddpg": "bench.ddpg",
     "bench_mle": "bench.mle",

@@ -27,7 +27,7 @@ class Unreachable(StoryrayError):
     """A bucket did not answer, which says nothing of what it holds."""
 
 
-def public_name(source: "str | Place") -> str:
+def public_name(source: "str | StoragePath") -> str:
     """As messages and runs name it: without the password or signature that a URI may carry."""
     text = str(source)
     return _QUERY.sub("", _LOGIN.sub("", text)) if "://" in text else text
@@ -71,7 +71,7 @@ def _bucket(uri: str) -> tuple[Any, str]:
 
 
 @dataclass(frozen=True, order=True)
-class Remote:
+class RemotePath:
     """The few things that storyray asks of a `Path`, for a bucket. A write is whole or nothing."""
 
     uri: str
@@ -79,16 +79,16 @@ class Remote:
     def __str__(self) -> str:
         return self.uri
 
-    def __truediv__(self, name: str) -> "Remote":
-        return Remote(f"{self.uri}/{name}")
+    def __truediv__(self, name: str) -> "RemotePath":
+        return RemotePath(f"{self.uri}/{name}")
 
     @property
     def name(self) -> str:
         return self.uri.rpartition("/")[2]
 
     @property
-    def parent(self) -> "Remote":
-        return Remote(self.uri.rpartition("/")[0])
+    def parent(self) -> "RemotePath":
+        return RemotePath(self.uri.rpartition("/")[0])
 
     def exists(self) -> bool:
         return self._kind() is not None
@@ -99,7 +99,7 @@ class Remote:
     def is_dir(self) -> bool:
         return self._kind() == "directory"
 
-    def glob(self, pattern: str) -> list["Remote"]:
+    def glob(self, pattern: str) -> list["RemotePath"]:
         """Of this folder alone."""
         with suppress(FileNotFoundError), self._reached() as (filesystem, path):
             inside = (each for each in filesystem.ls(path, detail=False) if each != path)
@@ -141,11 +141,11 @@ class Remote:
             ) from None
 
 
-Place = Path | Remote
+StoragePath = Path | RemotePath
 
 
 @contextmanager
-def writing(path: Place) -> Iterator[None]:
+def writing(path: StoragePath) -> Iterator[None]:
     """A full disk or a missing bucket is the user's to mend."""
     try:
         yield
@@ -153,14 +153,14 @@ def writing(path: Place) -> Iterator[None]:
         raise StoryrayError(f"Cannot write {path}: {error.strerror or error}.") from None
 
 
-def size_of(file: Place) -> int:
+def size_of(file: StoragePath) -> int:
     if isinstance(file, Path):
         return file.stat().st_size
     with file._reached() as (filesystem, path):
         return int(filesystem.size(path))
 
 
-def locate(path: "str | Place") -> Place:
+def locate(path: "str | StoragePath") -> StoragePath:
     """A folder comes back absolute, since Ray's workers change directory."""
     if not (match := _URI.fullmatch(text := str(path))):
         return Path(text).expanduser().resolve()
@@ -174,4 +174,4 @@ def locate(path: "str | Place") -> Place:
         )
     if parts.scheme in _BUCKET_SCHEMES:  # a recipe may extend ../base.yaml
         text = match[1] + posixpath.normpath(f"/{match[2]}")
-    return Remote(text.rstrip("/"))
+    return RemotePath(text.rstrip("/"))

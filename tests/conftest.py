@@ -64,11 +64,11 @@ def tiny(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def narrated(tmp_path_factory):
+def tiny_narrative_run(tmp_path_factory):
     """An unbroken narrative run of a few steps in one process."""
-    from tests.local import SHORT_TALE, narrate_locally
+    from tests.local import TINY_NARRATIVE, narrate_locally
 
-    return narrate_locally(tmp_path_factory.mktemp("narrated") / "run", *SHORT_TALE)
+    return narrate_locally(tmp_path_factory.mktemp("narrated") / "run", *TINY_NARRATIVE)
 
 
 @pytest.fixture(scope="session")
@@ -80,7 +80,7 @@ def scripts(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def teller(tmp_path_factory, scripts):
+def narrative_run(tmp_path_factory, scripts):
     """A narrative run that has learned the scripts."""
     from tests.local import narrate_locally
     from tests.scripts import LEARNS
@@ -89,14 +89,14 @@ def teller(tmp_path_factory, scripts):
 
 
 @pytest.fixture(scope="session")
-def borrowed(tmp_path_factory, hub):
+def pretrained_run(tmp_path_factory, hub):
     """Finished runs with pretrained parts, each with the overrides that made it. Made on demand."""
-    from tests.local import TINY, borrowing, train_locally
+    from tests.local import TINY, train_locally, with_pretrained
 
     mixes = {
-        "llama with lora": borrowing(hub, "llama", lora=True, encoder=True),
-        "gpt2": (*borrowing(hub, "gpt2"), "adversarial.credit=stride"),
-        "lstm": borrowing(hub, encoder=True),
+        "llama with lora": with_pretrained(hub, "llama", lora=True, encoder=True),
+        "gpt2": (*with_pretrained(hub, "gpt2"), "adversarial.credit=stride"),
+        "lstm": with_pretrained(hub, encoder=True),
     }
 
     @functools.cache

@@ -4,11 +4,11 @@ from functools import partial
 
 import torch
 
-from storyray.config.loading import load_settings
 from storyray.runs.files import read_tensors
-from storyray.runs.starting import claim
-from storyray.runs.systems import RUNS
-from storyray.training.local import train_here
+from storyray.systems.local_training import train_in_process
+from storyray.systems.opening import open_for_training
+from storyray.systems.recipes import load_settings
+from storyray.systems.runs import RUNS
 
 TINY = (
     "precision=float32",
@@ -40,7 +40,7 @@ TRAINED = (
 )
 
 
-def borrowing(hub, generator=None, lora=False, encoder=False):
+def with_pretrained(hub, generator=None, lora=False, encoder=False):
     """Overrides that give a TINY run the models of the `hub` fixture."""
     return (
         *(
@@ -53,7 +53,7 @@ def borrowing(hub, generator=None, lora=False, encoder=False):
     )
 
 
-SHORT_TALE = (
+TINY_NARRATIVE = (
     "data.max_stories=80",
     "skipgram={steps: 12, width: 8, batch_size: 32}",
     "story.max_events=8",
@@ -69,8 +69,8 @@ def train_locally(
     settings = load_settings(recipe, overrides)
     run = RUNS[settings.system].at(out)
     resumed = run.exists
-    with claim(run, settings, data, source) as material:
-        train_here(run, material, resumed, report or (lambda progress: None), device=device)
+    with open_for_training(run, settings, data, source) as train_data:
+        train_in_process(run, train_data, resumed, report or (lambda progress: None), device=device)
     return run
 
 
@@ -79,7 +79,7 @@ narrate_locally = partial(train_locally, recipe="narrative")
 
 def weights(run, stage="adversarial"):
     """Both networks of a stage as one vector."""
-    files = (run.networks.generator_file(stage), run.networks.discriminator_file(stage))
+    files = (run.models.generator_file(stage), run.models.discriminator_file(stage))
     parts = (read_tensors(file)[0] for file in files)
     return torch.cat(
         [t.flatten() for part in parts for t in part.values() if t.is_floating_point()]

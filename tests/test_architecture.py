@@ -1,6 +1,7 @@
-"""Imports point one way, as docs/architecture.md says."""
+"""Imports point one way, as docs/architecture.md says. Imports inside functions count too."""
 
 import ast
+import graphlib
 import sys
 from pathlib import Path
 
@@ -9,69 +10,102 @@ import pytest
 import storyray
 
 PACKAGE = Path(storyray.__file__).parent
-LAYERS = (
-    "cli",
-    "api",
-    "bench",
-    "tuning",
-    "distributed",
-    "training",
-    "evaluation",
-    "runs",
-    "rewards",
-    "pretrained",
-    "data",
-    "models",
-    "config",
-    "storage",
-    "cores",
-    "errors",
-)
+LAYERS = [
+    {"cli"},
+    {"api"},
+    {"bench"},
+    {"tuning"},
+    {"distributed"},
+    {"systems"},
+    {"endings", "narrative"},
+    {"training", "evaluation"},
+    {"rewards"},
+    {"runs"},
+    {"models"},
+    {"data"},
+    {"config"},
+    {"storage", "cores"},
+    {"errors"},
+]
+DEPTH = {part: depth for depth, layer in enumerate(LAYERS) for part in layer}
+FILES = {
+    ".".join(file.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__"): file
+    for file in PACKAGE.rglob("*.py")
+    if "_workspace" not in file.parts
+}
 
 
-def imports(layer):
-    files = list((PACKAGE / layer).rglob("*.py")) or [PACKAGE / f"{layer}.py"]
-    for node in (node for file in files for node in ast.walk(ast.parse(file.read_text("utf-8")))):
+def imports_of(file):
+    for node in ast.walk(ast.parse(file.read_text("utf-8"))):
         if isinstance(node, ast.Import):
-            yield from (alias.name.split(".") for alias in node.names)
+            yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
             assert node.level == 0, "relative imports would escape this check"
-            yield from ([*node.module.split("."), alias.name] for alias in node.names)
+            names = (f"{node.module}.{alias.name}" for alias in node.names)
+            yield from (name if name in FILES else node.module for name in names)
+
+
+# The package's own `__init__` imports the commands only for type checkers.
+IMPORTS = {name: set(imports_of(file)) for name, file in FILES.items() if name != "storyray"}
+
+
+def inside(module, *packages):
+    return any(f"{module}.".startswith(f"{package}.") for package in packages)
+
+
+def importers(*packages):
+    """The modules that import any of `packages`, without `storyray.` before their names."""
+    found = (name for name, used in IMPORTS.items() if any(inside(u, *packages) for u in used))
+    return {name.removeprefix("storyray.") for name in found}
+
+
+def reachable(*packages):
+    """Every module of ours that those in `packages` import, directly or not."""
+    found, waiting = set(), [name for name in IMPORTS if inside(name, *packages)]
+    while waiting:
+        new = IMPORTS[waiting.pop()] & IMPORTS.keys() - found
+        found |= new
+        waiting += new
+    return found
 
 
 def test_every_part_of_the_package_has_a_layer():
-    parts = {
-        path.stem for path in PACKAGE.iterdir() if not path.name.startswith(("_", ".", "py.typed"))
-    }
-    assert parts == set(LAYERS)
+    assert {name.split(".")[1] for name in IMPORTS} - {"__main__"} == DEPTH.keys()
 
 
-@pytest.mark.parametrize("layer", LAYERS)
-def test_imports_point_down_and_only_two_layers_import_ray(layer):
-    found = list(imports(layer))
-    ours = {path[1] for path in found if path[0] == "storyray" and len(path) > 1}
+@pytest.mark.parametrize("part", sorted(DEPTH))
+def test_imports_point_down_and_neither_paper_imports_the_other(part):
+    users = {name.split(".")[0] for name in importers(f"storyray.{part}")} - {part, "__main__"}
+    assert {user for user in users if DEPTH[user] >= DEPTH[part]} == set()
 
-    assert ours <= set(LAYERS[LAYERS.index(layer) :])
-    assert any(path[0] == "ray" for path in found) == (layer in ("tuning", "distributed"))
+
+def test_no_files_import_each_other_in_a_circle():
+    graphlib.TopologicalSorter(IMPORTS).prepare()  # its CycleError names the files
+
+
+def test_only_two_layers_import_ray():
+    assert {name.split(".")[0] for name in importers("ray")} == {"distributed", "tuning"}
 
 
 def test_the_judge_the_cloze_test_and_gold_clusters_can_have_no_say_in_training():
-    found = (path for path in imports("training") if path[:2] == ["storyray", "evaluation"])
-    assert {path[-2] for path in found} == {"resemblance", "similarity", "text"}
+    used = reachable("storyray.endings.training", "storyray.narrative.training")
+    assert {name for name in used if name.endswith((".judge", ".cloze", ".gold"))} == set()
 
 
-def test_models_need_nothing_but_torch():
-    roots = {".".join(path[:2]) if path[0] == "storyray" else path[0] for path in imports("models")}
-    assert roots - sys.stdlib_module_names == {"torch", "storyray.models"}
+def test_our_own_networks_need_nothing_but_torch():
+    wrappers = ("huggingface", "discriminators.encoder", "discriminators.text")
+    files = (name for name in IMPORTS if FILES[name].name != "__init__.py")
+    own = [name for name in files if name.startswith("storyray.models.")]
+    own = [name for name in own if not inside(name.removeprefix("storyray.models."), *wrappers)]
+    roots = {used.split(".")[0] for name in {*own, *reachable(*own)} for used in IMPORTS[name]}
+    assert roots - sys.stdlib_module_names == {"torch", "storyray"}
 
 
-def test_only_the_pretrained_layer_needs_its_extra():
-    extra = {"peft", "transformers"}
-    assert [layer for layer in LAYERS if extra & {path[0] for path in imports(layer)}] == [
-        "pretrained"
-    ]
+def test_only_the_hugging_face_folder_needs_its_extra():
+    assert all(inside(name, "models.huggingface") for name in importers("peft", "transformers"))
 
 
-@pytest.mark.parametrize("layer", ["evaluation", "runs"])
-def test_what_opens_a_strangers_run_cannot_reach_its_reward_functions(layer):
-    assert {path[2] for path in imports(layer) if path[:2] == ["storyray", "rewards"]} <= {"text"}
+def test_what_opens_a_strangers_run_cannot_reach_its_reward_functions():
+    readers = (f"storyray.api.{name}" for name in ("generate", "narrate", "export", "study"))
+    papers = (f"storyray.{name}.evaluation" for name in ("endings", "narrative"))
+    assert "storyray.rewards.process" not in reachable(*readers, *papers, "storyray.api.evaluate")

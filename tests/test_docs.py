@@ -3,10 +3,10 @@ from pathlib import Path
 
 import pytest
 
-from storyray.config.loading import as_declared, declared, load_settings
+from storyray.config.loading import as_declared, declared
 from storyray.config.reference import markdown_table
-from storyray.config.settings import SYSTEMS
-from storyray.config.sweep import load_sweep
+from storyray.systems.recipes import SYSTEMS, load_settings
+from storyray.tuning.sweep import load_sweep
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -27,9 +27,9 @@ def test_the_sweeps_page_matches_the_declarations_and_its_example_loads(tmp_path
     assert load_sweep(tmp_path / "example.yaml").trials == 16
 
 
-def test_every_logged_metric_is_explained(tiny, narrated):
+def test_every_logged_metric_is_explained(tiny, tiny_narrative_run):
     page = (ROOT / "docs" / "metrics.md").read_text("utf-8")
-    rows = tiny.metrics.rows() + narrated.metrics.rows()
+    rows = tiny.metrics.rows() + tiny_narrative_run.metrics.rows()
     assert {name for row in rows for name in row if f"`{name}`" not in page} == set()
 
 

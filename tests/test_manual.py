@@ -15,12 +15,13 @@ import typer
 import storyray.api.train
 from storyray.cli import evaluation
 from storyray.cli.main import app
-from storyray.config.loading import bundled_recipes, load_settings, replace
-from storyray.config.sweep import load_sweep
+from storyray.config.loading import replace
 from storyray.data.sample import sample_stories
 from storyray.distributed import session
-from storyray.training.local import train_here
-from tests.local import SHORT_TALE, TINY
+from storyray.systems.local_training import train_in_process
+from storyray.systems.recipes import bundled_recipes, load_settings
+from storyray.tuning.sweep import load_sweep
+from tests.local import TINY, TINY_NARRATIVE
 from tests.scripts import write_scripts
 
 ROOT = Path(__file__).parents[1]
@@ -67,7 +68,7 @@ def reader(tmp_path, hub, monkeypatch):
     def shrunk(recipe, overrides):
         wanted = load_settings(recipe, overrides)
         if wanted.system == "narrative":
-            return load_settings(recipe, [*overrides, *SHORT_TALE])
+            return load_settings(recipe, [*overrides, *TINY_NARRATIVE])
         sizes = [*TINY, "adversarial.batch_size=8", "data.max_ending_tokens=16"]
         stand_ins = {
             "generator.pretrained": wanted.generator.pretrained and str(hub / "llama"),
@@ -81,7 +82,7 @@ def reader(tmp_path, hub, monkeypatch):
         return replace(load_settings(recipe, [*overrides, *sizes]), stand_ins)
 
     monkeypatch.setattr(storyray.api.train, "load_settings", shrunk)
-    monkeypatch.setattr(storyray.api.train, "trainer_for", lambda system: train_here)
+    monkeypatch.setattr(storyray.api.train, "trainer_for", lambda system: train_in_process)
     monkeypatch.setattr(session, "connect", lambda *arguments: contextlib.nullcontext())
     monkeypatch.setattr(evaluation, "DEFAULT_JUDGE", str(hub / "llama"))
     monkeypatch.chdir(tmp_path)

@@ -6,14 +6,15 @@ from dataclasses import replace
 import pytest
 import torch
 
+from storyray.data.tokens import END, PAD, START, UNKNOWN, split_sentences
 from storyray.models import reference
-from storyray.models.discriminator import DiscriminatorShape, LstmDiscriminator, human_probability
+from storyray.models.discriminators.base import human_probability
+from storyray.models.discriminators.lstm import DiscriminatorShape, LstmDiscriminator
 from storyray.models.hardware import Hardware
 from storyray.models.inference import Sampler, Scorer
 from storyray.models.policy import Policy, Sampling
 from storyray.models.seq2seq import Seq2Seq, Seq2SeqShape
-from storyray.models.tokens import END, PAD, START, UNKNOWN, split_sentences
-from storyray.models.weights import learned
+from storyray.models.weights import trainable
 
 A, B, C = WORDS = (5, 6, 7)
 LENGTH = 4
@@ -55,7 +56,7 @@ def _make_lstm(vocabulary, seed, shared=True, attention=True, copying=True, drop
 def nudge(policy):
     """Away from where it was, and so from its anchor."""
     torch.manual_seed(2)
-    for parameter in learned(policy).values():
+    for parameter in trainable(policy).values():
         parameter.data.add_(torch.randn_like(parameter), alpha=0.1)
 
 
@@ -81,10 +82,10 @@ def hardware(device, **changes):
 
 
 def sample_and_score(
-    policy, network, contexts, keys, rollouts, setup, length=LENGTH, temperature=1.0, stride=1
+    policy, network, contexts, rng_keys, rollouts, setup, length=LENGTH, temperature=1.0, stride=1
 ):
     branches = Sampler(policy, setup).sample(
-        contexts, keys, rollouts, length, Sampling(temperature), stride
+        contexts, rng_keys, rollouts, length, Sampling(temperature), stride
     )
     return branches, Scorer(network, setup).rewards(contexts, branches.tokens, stride)
 
@@ -112,5 +113,5 @@ def exact_scores(network, context):
 
 
 def gradient(loss, network):
-    parts = torch.autograd.grad(loss, list(learned(network).values()))
+    parts = torch.autograd.grad(loss, list(trainable(network).values()))
     return torch.cat([part.flatten() for part in parts])

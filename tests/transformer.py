@@ -6,9 +6,9 @@ import transformers
 from tokenizers import BertWordPieceTokenizer, ByteLevelBPETokenizer
 
 from storyray.data.sample import sample_stories
-from storyray.models.tokens import FIRST_WORD
-from storyray.pretrained.adapting import tunable
-from storyray.pretrained.generator import Notation, Origin, Transformer
+from storyray.data.tokens import FIRST_WORD
+from storyray.models.huggingface.adapters import tunable
+from storyray.models.huggingface.generator import BaseModelRef, SpecialTokens, Transformer
 
 SIZES = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 4}
 _MAKERS = {
@@ -39,7 +39,7 @@ def make_generator(kind, vocabulary, seed=0, lora_rank=None, **changes):
         if "lora_B" in name:  # which begins as zeros, and would hide a mistake
             parameter.data.normal_(std=0.1)
     return Transformer(
-        model, Notation(words, words, words + 1, []), Origin(kind, None, "", lora_rank)
+        model, SpecialTokens(words, words, words + 1, []), BaseModelRef(kind, None, "", lora_rank)
     )
 
 

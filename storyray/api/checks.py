@@ -7,24 +7,28 @@ import itertools
 import re
 from collections.abc import Iterator
 
-from storyray.config.endings import EndingSettings
 from storyray.config.limits import LIMITS, check_limits
-from storyray.config.narrative import NarrativeSettings
-from storyray.config.settings import Settings
-from storyray.config.sweep import Range, Sweep
-from storyray.data.features import load_parser
-from storyray.distributed.dispatch import starts_private_ray
-from storyray.distributed.preflight import check_buffers_fit, check_roles_fit, check_trial_fits
-from storyray.rewards.panel import Panel
-from storyray.runs.replacing import is_free
-from storyray.storage import Place
+from storyray.distributed.address import starts_private_ray
+from storyray.distributed.cluster.preflight import (
+    check_buffers_fit,
+    check_roles_fit,
+    check_trial_fits,
+)
+from storyray.endings.settings import EndingSettings
+from storyray.narrative.features import load_parser
+from storyray.narrative.settings import NarrativeSettings
+from storyray.rewards.functions import RewardFunctions
+from storyray.storage import StoragePath
+from storyray.systems.recipes import AnySettings
+from storyray.systems.replacing import is_free
+from storyray.tuning.sweep import Range, Sweep
 
 _SIZE_KEYS = rf".*\.({'|'.join(LIMITS)}|rollouts|credit|replay|width|state|max_events)"
 _MODEL_KEYS = r".*\.(pretrained|lora_rank|encoder|features|max_\w+_tokens)"
 _REWARD_KEYS = r"rewards\..*\.(function|classifier|label)"
 
 
-def check_run(settings: Settings, out: Place, address: str | None) -> None:
+def check_run(settings: AnySettings, out: StoragePath, address: str | None) -> None:
     """Raises if a run with `settings` could never train."""
     has_trained = not is_free(out)
     check_limits(settings, has_trained)
@@ -32,12 +36,12 @@ def check_run(settings: Settings, out: Place, address: str | None) -> None:
         check_roles_fit(settings)
     if private or isinstance(settings, NarrativeSettings):  # whose buffer is in this process
         check_buffers_fit(settings)
-    Panel(settings.own_rewards).rehearse()
+    RewardFunctions(settings.own_rewards).smoke_test()
     if not has_trained:  # a fully tuned run resumes without its base model
         _check_models(settings)
 
 
-def check_sweep(sweep: Sweep, out: Place, address: str | None) -> None:
+def check_sweep(sweep: Sweep, out: StoragePath, address: str | None) -> None:
     """Raises if the shared pre-training, or any trial of `sweep`, could never train."""
     has_trained, private = not is_free(out), starts_private_ray(address)
     for settings in _variants(sweep, _SIZE_KEYS):
@@ -46,25 +50,25 @@ def check_sweep(sweep: Sweep, out: Place, address: str | None) -> None:
             check_buffers_fit(settings)
     if private:
         check_roles_fit(sweep.base)
-        check_trial_fits(sweep.how.trial)
+        check_trial_fits(sweep.how.trial.cpus, sweep.how.trial.gpus or 0)
     for settings in _variants(sweep, _REWARD_KEYS):
-        Panel(settings.own_rewards).rehearse()
+        RewardFunctions(settings.own_rewards).smoke_test()
     for settings in _variants(sweep, _MODEL_KEYS):
         _check_models(settings)
         if isinstance(settings, NarrativeSettings) and settings.skipgram.features == "dependencies":
             load_parser()
 
 
-def _check_models(settings: Settings) -> None:
+def _check_models(settings: AnySettings) -> None:
     if isinstance(settings, EndingSettings) and (
         settings.generator.pretrained or settings.discriminator.encoder
     ):
-        from storyray.pretrained.checks import check_models  # which needs the `pretrained` extra
+        from storyray.endings.model_checks import check_models
 
         check_models(settings)
 
 
-def _variants(sweep: Sweep, keys: str) -> Iterator[Settings]:
+def _variants(sweep: Sweep, keys: str) -> Iterator[AnySettings]:
     """Yields each combination of the values, or the ends of the ranges, of the matching keys."""
     options = {
         key: (values.low, values.high) if isinstance(values, Range) else values

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import storyray
-from storyray.runs.staging import empty_folder, filling
+from storyray.runs.output_folder import empty_folder, filling
 from storyray.storage import locate
 
 _BESIDE_THE_PACKAGE = ("cluster", "constraints.txt", ".rayignore")
@@ -14,13 +14,13 @@ _BESIDE_THE_PACKAGE = ("cluster", "constraints.txt", ".rayignore")
 
 def doctor(storage: str | Path | None = None, *, address: str | None = None) -> dict[str, Any]:
     """Checks every node of a cluster, or this machine. `storage` is where runs are to be kept."""
-    from storyray.distributed.doctor import examine_cluster
+    from storyray.distributed.cluster.doctor import check_cluster
     from storyray.distributed.session import connect, private_folder
 
     with connect(address):
         if storage is None and private_folder() is not None:
             storage = "."
-        findings = examine_cluster(None if storage is None else locate(storage))
+        findings = check_cluster(None if storage is None else locate(storage))
     return {"ok": all(each.ok for each in findings), "checks": list(map(asdict, findings))}
 
 

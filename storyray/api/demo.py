@@ -8,10 +8,10 @@ from storyray.api.evaluate import report
 from storyray.api.generate import generate
 from storyray.api.train import train
 from storyray.data.reading import SAMPLE
-from storyray.runs.endings import EndingRun
-from storyray.runs.networks import STAGES, Stage
-from storyray.runs.writer import Completion
-from storyray.storage import Place
+from storyray.endings.inference import Completion
+from storyray.endings.model_store import STAGES, Stage
+from storyray.endings.run import EndingRun
+from storyray.storage import StoragePath
 from storyray.training.progress import Progress
 
 
@@ -20,7 +20,7 @@ class Demo:
     run: EndingRun
     completions: dict[Stage, list[Completion]]
     """For each stage, its endings to the first few test stories."""
-    report: Place
+    report: StoragePath
 
 
 def demo(

@@ -5,39 +5,41 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any, TypeVar
 
+from storyray.endings.evaluation import evaluator as ending_evaluator
+from storyray.endings.evaluation.comparison import Comparison, EvaluatedRun
+from storyray.endings.evaluation.results import Evaluation
+from storyray.endings.evaluation.verdict import findings
+from storyray.endings.run import EndingRun
 from storyray.errors import StoryrayError
-from storyray.evaluation import exam
-from storyray.evaluation.comparison import Comparison, Entry, setup_of
 from storyray.evaluation.findings import Findings
-from storyray.evaluation.narrative import exam as narrative_exam
-from storyray.evaluation.narrative.comparison import NarrativeComparison
-from storyray.evaluation.narrative.exam import NarrativeEvaluation, NarrativeOptions
-from storyray.evaluation.results import Evaluation
-from storyray.runs.endings import EndingRun
+from storyray.evaluation.saved import setup_of
+from storyray.narrative.evaluation import evaluator as narrative_evaluator
+from storyray.narrative.evaluation.comparison import NarrativeComparison
+from storyray.narrative.evaluation.evaluator import NarrativeEvaluation, NarrativeOptions
+from storyray.narrative.run import NarrativeRun
 from storyray.runs.files import write_atomically
-from storyray.runs.folder import Run
-from storyray.runs.narrative import NarrativeRun
-from storyray.runs.starting import differing
-from storyray.runs.systems import open_run
-from storyray.storage import Place, locate
+from storyray.runs.run import Run
+from storyray.storage import StoragePath, locate
+from storyray.systems.opening import differing
+from storyray.systems.runs import open_run
 
 R = TypeVar("R")
 E = TypeVar("E")
 
-_OPTIONS: dict[str, Any] = {"endings": exam.Options, "narrative": NarrativeOptions}
+_OPTIONS: dict[str, Any] = {"endings": ending_evaluator.Options, "narrative": NarrativeOptions}
 
 
-def evaluate(run: str | Place, *others: str | Place, **options: Any) -> dict[str, Any]:
+def evaluate(run: str | StoragePath, *others: str | StoragePath, **options: Any) -> dict[str, Any]:
     """What `storyray evaluate --json` prints. `options` are the fields of `Options` for the ending
     generator, and of `NarrativeOptions` for the narrative agent.
 
     `others` are further seeds of the same set-up, and its shuffled-reward controls.
     """
-    found = examine([run, *others], options)
+    found = compare_runs([run, *others], options)
     return found.figures | {"verdict": found.verdict.sentence, "helped": found.verdict.helped}
 
 
-def examine(paths: Sequence[str | Place], options: Mapping[str, Any]) -> Findings:
+def compare_runs(paths: Sequence[str | StoragePath], options: Mapping[str, Any]) -> Findings:
     runs = _open(paths)
     ours = setup_of(runs[0])
     for run in runs[1:]:
@@ -48,25 +50,31 @@ def examine(paths: Sequence[str | Place], options: Mapping[str, Any]) -> Finding
                 f"{', '.join(keys)}. `storyray report` shows different set-ups side by side."
             )
     (found,) = _compare(runs, options, reuse=False)
-    return Findings.of(found)
+    return findings(found) if isinstance(found, Comparison) else found.findings()
 
 
 def report(
-    run: str | Place, *others: str | Place, out: str | Path | None = None, **options: Any
-) -> Place:
+    run: str | StoragePath,
+    *others: str | StoragePath,
+    out: str | Path | None = None,
+    **options: Any,
+) -> StoragePath:
     """Writes the page, by default into the first run, and returns its path.
 
     With no `options` it shows each run's last evaluation, and measures only those that have none.
     """
+    from storyray.endings.evaluation import report as ending_pages
     from storyray.evaluation import report as pages  # matplotlib is slow to import
-    from storyray.evaluation.narrative import report as narrative_pages
+    from storyray.narrative.evaluation import report as narrative_pages
 
     runs = _open([run, *others])
     page = runs[0].path / "report.html" if out is None else locate(out)
     if page.exists() and not (page.is_file() and pages.SIGNATURE.encode() in page.read_bytes()):
         raise StoryrayError(f"{page} exists and is not a report. Choose another --out.")
     sections = [
-        pages.section(found) if isinstance(found, Comparison) else narrative_pages.section(found)
+        ending_pages.section(found)
+        if isinstance(found, Comparison)
+        else narrative_pages.section(found)
         for found in _compare(runs, options, reuse=not options)
     ]
     write_atomically(page, pages.render(sections))
@@ -91,15 +99,17 @@ def _compare(
             found |= zip(fresh, measure(fresh, chosen), strict=True)
         return [found[run] for run in own]
 
-    writers = [run for run in runs if isinstance(run, EndingRun)]
-    tellers = [run for run in runs if isinstance(run, NarrativeRun)]
-    written = measured("endings", writers, Evaluation.saved, exam.evaluate_runs)
-    told = measured("narrative", tellers, NarrativeEvaluation.saved, narrative_exam.evaluate_runs)
+    ending_runs = [run for run in runs if isinstance(run, EndingRun)]
+    narrative_runs = [run for run in runs if isinstance(run, NarrativeRun)]
+    written = measured("endings", ending_runs, Evaluation.saved, ending_evaluator.evaluate_runs)
+    told = measured(
+        "narrative", narrative_runs, NarrativeEvaluation.saved, narrative_evaluator.evaluate_runs
+    )
     return [
-        *Comparison.group(list(map(Entry, writers, written))),
-        *NarrativeComparison.group(tellers, told),
+        *Comparison.group(list(map(EvaluatedRun, ending_runs, written))),
+        *NarrativeComparison.group(narrative_runs, told),
     ]
 
 
-def _open(paths: Sequence[str | Place]) -> list[Run[Any, Any]]:
-    return list(dict.fromkeys(open_run(path).require_whole() for path in paths))
+def _open(paths: Sequence[str | StoragePath]) -> list[Run[Any, Any]]:
+    return list(dict.fromkeys(open_run(path).require_not_export() for path in paths))

@@ -6,11 +6,11 @@ from typing import Any
 
 from storyray.data.sentences import split_text
 from storyray.data.story import Story, clean
+from storyray.endings.inference import ROWS_AT_ONCE, Completion, EndingModel
+from storyray.endings.run import EndingRun
 from storyray.errors import StoryrayError
 from storyray.models.policy import Sampling
-from storyray.runs.endings import EndingRun
-from storyray.runs.writer import ROWS_AT_ONCE, Completion, Writer
-from storyray.storage import Place
+from storyray.storage import StoragePath
 
 Context = str | Sequence[str]
 
@@ -51,11 +51,11 @@ class Options:
         return Sampling(self.temperature or 1.0, self.top_k, self.top_p or 1.0)
 
 
-class Storyteller:
+class EndingGenerator:
     """A run or an export, loaded once to finish any number of stories."""
 
-    def __init__(self, run: str | Place, stage: str | None = None) -> None:
-        self._writer = Writer(EndingRun.open(run), stage)
+    def __init__(self, run: str | StoragePath, stage: str | None = None) -> None:
+        self._writer = EndingModel(EndingRun.open(run), stage)
 
     def finish(self, story: Context, **options: Any) -> str:
         """The best of the endings that `generate` writes with these `options`."""
@@ -75,17 +75,21 @@ class Storyteller:
         return self._writer.complete(stories, how.count, how.beams, how.sampling, how.seed)
 
 
-def load(run: str | Place, stage: str | None = None) -> Storyteller:
+def load(run: str | StoragePath, stage: str | None = None) -> EndingGenerator:
     """`stage` is `mle`, `adversarial` or `untuned`, and by default the last that has finished."""
-    return Storyteller(run, stage)
+    return EndingGenerator(run, stage)
 
 
 def generate(
-    run: str | Place, contexts: str | Iterable[Context], *, stage: str | None = None, **options: Any
+    run: str | StoragePath,
+    contexts: str | Iterable[Context],
+    *,
+    stage: str | None = None,
+    **options: Any,
 ) -> Iterator[Completion]:
-    """`Storyteller.generate`, for a run that is used once."""
+    """`EndingGenerator.generate`, for a run that is used once."""
     Options(**options)  # a mistake is refused before a large model is loaded
-    return Storyteller(run, stage).generate(contexts, **options)
+    return EndingGenerator(run, stage).generate(contexts, **options)
 
 
 def sentences_of(context: Context, origin: str) -> list[str]:

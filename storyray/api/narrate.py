@@ -3,27 +3,27 @@
 from collections.abc import Sequence
 
 from storyray.api.generate import sentences_of
+from storyray.endings.inference import EndingModel
+from storyray.endings.run import EndingRun
 from storyray.errors import StoryrayError
-from storyray.runs.endings import EndingRun
-from storyray.runs.narrative import NarrativeRun
-from storyray.runs.narrator import Narrator, take_turns
-from storyray.runs.writer import Writer
-from storyray.storage import Place
+from storyray.narrative.narrator import Narrator, take_turns
+from storyray.narrative.run import NarrativeRun
+from storyray.storage import StoragePath
 
 _MOST_STORIES = 100_000
 
 
 def narrate(
-    run: str | Place,
+    run: str | StoragePath,
     count: int = 1,
     *,
     seed: int = 0,
     method: str = "agent",
     start: str | Sequence[str] | None = None,
     topic: str | None = None,
-    partner: str | Place | None = None,
+    partner: str | StoragePath | None = None,
     turn: int = 2,
-    ending: str | Place | None = None,
+    ending: str | StoragePath | None = None,
 ) -> list[list[str]]:
     """Tells `count` stories, each a list of events.
 
@@ -34,7 +34,7 @@ def narrate(
     if not 1 <= count <= _MOST_STORIES or turn < 1:
         raise StoryrayError(f"Ask for 1 to {_MOST_STORIES} stories, and turns of 1 event or more.")
     first, opening = NarrativeRun.open(run), [] if start is None else sentences_of(start, "--start")
-    writer = None if ending is None else Writer(EndingRun.open(ending), None)
+    writer = None if ending is None else EndingModel(EndingRun.open(ending), None)
     if partner is None:
         stories = Narrator(first, topic, opening).tell(method, count, seed, opening)
     elif method == "random":
@@ -42,8 +42,8 @@ def narrate(
     else:
         second = NarrativeRun.open(partner)
         narrators = (
-            Narrator(first, topic, [*opening, *second.anthology.training_events]),
-            Narrator(second, None, [*opening, *first.anthology.training_events]),
+            Narrator(first, topic, [*opening, *second.corpus.training_events]),
+            Narrator(second, None, [*opening, *first.corpus.training_events]),
         )
         tellers = [(narrator, narrator.chooser(method)) for narrator in narrators]
         stories = take_turns(tellers, count, seed, opening, turn)

@@ -6,26 +6,29 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from pydantic import TypeAdapter, ValidationError
+
 from storyray.data.reading import read_stories
+from storyray.endings.evaluation.study_scores import score_answers
+from storyray.endings.evaluation.study_sheets import Key, write_study
+from storyray.endings.inference import EndingModel
+from storyray.endings.model_store import STAGES
+from storyray.endings.run import EndingRun
 from storyray.errors import StoryrayError
-from storyray.evaluation.study.answers import read_answers
-from storyray.evaluation.study.key import NarrativeKey, load_key
-from storyray.evaluation.study.narratives import (
+from storyray.evaluation.study_answers import read_answers
+from storyray.narrative.evaluation.study import (
     PER_RATER,
     SOURCES,
+    NarrativeKey,
     score_narratives,
     write_narrative_study,
 )
-from storyray.evaluation.study.scoring import score_answers
-from storyray.evaluation.study.sheets import write_study
-from storyray.runs.endings import EndingRun
-from storyray.runs.narrative import NarrativeRun
-from storyray.runs.narrator import Narrator
-from storyray.runs.networks import STAGES
-from storyray.runs.staging import empty_folder, filling
-from storyray.runs.systems import open_run
-from storyray.runs.writer import Writer
-from storyray.storage import Place
+from storyray.narrative.narrator import Narrator
+from storyray.narrative.run import NarrativeRun
+from storyray.runs.files import read_text
+from storyray.runs.output_folder import empty_folder, filling
+from storyray.storage import StoragePath
+from storyray.systems.runs import open_run
 
 log = logging.getLogger(__name__)
 
@@ -33,8 +36,11 @@ _MAX_RATERS = 100
 _AS_PUBLISHED = {"endings": (100, 3), "narrative": (10, 20)}  # stories and raters
 
 
+_KEYS: TypeAdapter[Key | NarrativeKey] = TypeAdapter(Key | NarrativeKey)
+
+
 def create_study(
-    run: str | Place,
+    run: str | StoragePath,
     out: str | Path,
     *,
     data: str | Path | None = None,
@@ -62,7 +68,7 @@ def create_study(
 
 
 def _of_narratives(run: NarrativeRun, folder: Path, stories: int, raters: int, seed: int) -> None:
-    people, narrator = [tale.sentences for tale in run.anthology.tales], Narrator(run)
+    people, narrator = [tale.sentences for tale in run.corpus.stories], Narrator(run)
     count = min(stories, len(people), PER_RATER * raters)
     if count < stories:
         log.warning(f"The corpus and the raters allow {count} stories from each source.")
@@ -79,7 +85,7 @@ def _of_narratives(run: NarrativeRun, folder: Path, stories: int, raters: int, s
 def _of_endings(
     opened: EndingRun, folder: Path, data: str | Path | None, stories: int, raters: int, seed: int
 ) -> None:
-    writers = {stage: Writer(opened, stage) for stage in STAGES}
+    writers = {stage: EndingModel(opened, stage) for stage in STAGES}
     pool = list(
         dict.fromkeys(
             (tuple(story[:-1]) for story in opened.held_out("test"))
@@ -111,3 +117,13 @@ def score_study(study: str | Path, sheets: Sequence[str | Path] = ()) -> dict[st
     if figures.get("unpaired"):
         log.warning(f"Left out {figures['unpaired']} scores whose story's other ending has none.")
     return figures
+
+
+def load_key(folder: Path) -> Key | NarrativeKey:
+    file = folder / "key.json"
+    if not file.is_file():
+        raise StoryrayError(f"{folder} has no key.json. Give the --out of `study create`.")
+    try:
+        return _KEYS.validate_json(read_text(file))
+    except ValidationError:
+        raise StoryrayError(f"{file} is damaged: it is not a study's key.") from None

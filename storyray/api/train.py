@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from storyray.config.loading import load_settings
-from storyray.distributed.dispatch import fit_for, trainer_for
+from storyray.distributed.dispatch import checked_output, trainer_for
+from storyray.systems.recipes import load_settings
 from storyray.training.progress import Progress
 
 if TYPE_CHECKING:
-    from storyray.runs.folder import Run
+    from storyray.runs.run import Run
 
 log = logging.getLogger(__name__)
 
@@ -33,9 +33,9 @@ def train(
     settings = load_settings(recipe, overrides)
     # Imported only now, so that a misspelt setting is refused before torch and Ray have loaded.
     from storyray.api.checks import check_run
-    from storyray.runs.memory import advising_on_memory, how_to_continue
-    from storyray.runs.starting import claim
-    from storyray.runs.systems import RUNS
+    from storyray.systems.opening import open_for_training
+    from storyray.systems.out_of_memory import advising_on_memory, how_to_continue
+    from storyray.systems.runs import RUNS
 
     run = RUNS[settings.system].at(out)
     source = None if reuse is None else run.at(reuse)
@@ -43,7 +43,10 @@ def train(
     # A finished run needs neither the machine nor the models that trained it.
     if earlier is None or run.unfinished_phases(settings):
         check_run(settings, run.path, address)
-    with fit_for(run.path, address), claim(run, settings, data, source) as material:
+    with (
+        checked_output(run.path, address),
+        open_for_training(run, settings, data, source) as train_data,
+    ):
         if not run.unfinished_phases():
             *_, last = settings.PHASES
             steps = run.results[last]["steps"]
@@ -56,5 +59,5 @@ def train(
             connect(address, run.path / "logs"),
             advising_on_memory(run, lambda: how_to_continue(run.path, run)),
         ):
-            trainer(run, material, run.record == earlier, on_progress)
+            trainer(run, train_data, run.record == earlier, on_progress)
     return run

@@ -7,16 +7,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from storyray.config.loading import to_yaml
-from storyray.config.sweep import Sweep, describe, load_sweep
-from storyray.distributed.dispatch import fit_for, trainer_for
+from storyray.distributed.dispatch import checked_output, trainer_for
 from storyray.errors import StoryrayError
 from storyray.storage import locate
 from storyray.training.progress import Progress
+from storyray.tuning.sweep import Sweep, describe, load_sweep
 
 if TYPE_CHECKING:
-    from storyray.runs.folder import Run
-    from storyray.tuning.ledger import Ledger
-    from storyray.tuning.outcome import Outcome
+    from storyray.runs.run import Run
+    from storyray.tuning.outcome import SweepResult
+    from storyray.tuning.store import SweepStore
 
 
 def tune(
@@ -28,7 +28,7 @@ def tune(
     reuse: str | Path | None = None,
     address: str | None = None,
     on_progress: Callable[[Progress], None] = lambda progress: None,
-) -> "Outcome":
+) -> "SweepResult":
     """Runs `sweep` on `data` into the folder `out`, or resumes the one that is there.
 
     It leaves `best.yaml`, a recipe, and `report.html`. The other arguments are as in `train`, and
@@ -38,10 +38,10 @@ def tune(
     # Imported only now, so that a misspelt setting is refused before torch and Ray have loaded.
     from storyray.api.checks import check_sweep
     from storyray.runs.files import write_atomically
-    from storyray.runs.systems import RUNS
-    from storyray.tuning.ledger import Ledger
-    from storyray.tuning.outcome import Outcome
+    from storyray.systems.runs import RUNS
+    from storyray.tuning.outcome import SweepResult
     from storyray.tuning.report import render_sweep
+    from storyray.tuning.store import SweepStore
     from storyray.tuning.tuner import trials_left
 
     first = next(iter(loaded.base.PHASES))
@@ -49,17 +49,17 @@ def tune(
         raise StoryrayError(
             f"--from has nothing to give: {', '.join(loaded.swept_by(first))} changes {first}."
         )
-    ledger = Ledger(locate(out))
+    store = SweepStore(locate(out))
     source = None
     # A finished sweep needs nothing more from its models or the run that it reused.
-    if trials_left(loaded, ledger):
-        check_sweep(loaded, ledger.folder, address)
+    if trials_left(loaded, store):
+        check_sweep(loaded, store.folder, address)
         source = None if reuse is None else RUNS[loaded.base.system].open(reuse)
-    with fit_for(ledger.folder, address), ledger.claim(loaded, data, source):
-        if trials_left(loaded, ledger):
-            _run(loaded, ledger, source, address, on_progress)
-        outcome = Outcome(loaded, ledger.trials(), ledger.folder)
-        write_atomically(ledger.folder / "report.html", render_sweep(outcome))
+    with checked_output(store.folder, address), store.open_for_training(loaded, data, source):
+        if trials_left(loaded, store):
+            _run(loaded, store, source, address, on_progress)
+        outcome = SweepResult(loaded, store.trials(), store.folder)
+        write_atomically(store.folder / "report.html", render_sweep(outcome))
         if outcome.best is None:
             errors = [f" Trial {t.number} failed: {t.error}" for t in outcome.trials if t.error]
             raise StoryrayError(
@@ -74,19 +74,19 @@ def tune(
             f"# Trial {outcome.best.number}: {' '.join(describe(outcome.best.values).split())}\n"
         )
         recipe = to_yaml(loaded.settings(outcome.best.values))
-        write_atomically(ledger.folder / "best.yaml", heading + recipe)
+        write_atomically(store.folder / "best.yaml", heading + recipe)
     return outcome
 
 
 def _run(
     sweep: Sweep,
-    ledger: "Ledger",
+    store: "SweepStore",
     source: "Run[Any, Any] | None",
     address: str | None,
     on_progress: Callable[[Progress], None],
 ) -> None:
     from storyray.distributed.session import connect
-    from storyray.tuning.sharing import pretrain, shared_phases
+    from storyray.tuning.pretraining import pretrain, shared_phases
     from storyray.tuning.tuner import fit_trials, run_trials
 
     trainer = trainer_for(sweep.base.system)
@@ -94,16 +94,16 @@ def _run(
     @cache
     def start_ray() -> None:
         """Called as late as possible, so that --from and the data are checked before it."""
-        stack.enter_context(connect(address, ledger.folder / "logs"))
+        stack.enter_context(connect(address, store.folder / "logs"))
         fit_trials(sweep)  # what can never fit a cluster is refused before pre-training
 
-    def train(run: Any, material: Any, resumed: bool, until: str) -> None:
+    def train(run: Any, train_data: Any, resumed: bool, until: str) -> None:
         start_ray()
-        trainer(run, material, resumed, on_progress, until)
+        trainer(run, train_data, resumed, on_progress, until)
 
     with ExitStack() as stack:
         # What all trials share is trained by the whole cluster, as `train` would.
         for phase in (phase for phase in shared_phases(sweep) if not sweep.swept_by(phase)):
-            pretrain(sweep, ledger, phase, {}, source, train)
+            pretrain(sweep, store, phase, {}, source, train)
         start_ray()
-        run_trials(sweep, ledger)
+        run_trials(sweep, store)

@@ -4,15 +4,19 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from storyray.models.discriminator import Hierarchy, human_probability
+from storyray.data.tokens import END, PAD, START, split_sentences
+from storyray.models.discriminators.base import HierarchicalDiscriminator, human_probability
 from storyray.models.generator import NEVER
 from storyray.models.policy import Policy
-from storyray.models.tokens import END, PAD, START, split_sentences
 
 
 @torch.no_grad()
 def baseline_rewards(
-    policy: Policy, discriminator: Hierarchy, contexts: Tensor, endings: Tensor, rollouts: int
+    policy: Policy,
+    discriminator: HierarchicalDiscriminator,
+    contexts: Tensor,
+    endings: Tensor,
+    rollouts: int,
 ) -> Tensor:
     """[B, T]. For each position, one batch of B x M rows goes on from the cached decoder state
     with `torch.multinomial` until every row has ended. Both networks encode each context once.
@@ -32,12 +36,12 @@ def baseline_rewards(
             ended = (previous == END) | (previous == PAD)
             if ended.all():
                 break
-            state, readout = state.step(previous)
-            logits = F.linear(readout.features, *policy.generator.output_layer)
-            logits.scatter_add_(1, readout.boosted, readout.boosts)
+            state, decoded = state.step(previous)
+            logits = F.linear(decoded.features, *policy.generator.output_layer)
+            logits.scatter_add_(1, decoded.boosted, decoded.boosts)
             logits[:, : policy.banned.shape[1]].add_(policy.banned[previous], alpha=NEVER)
             tokens[:, depth] = torch.multinomial(logits.softmax(1), 1)[:, 0].masked_fill(ended, PAD)
-        judged = discriminator.judge(setup, tokens.view(count, rollouts, length))
+        judged = discriminator.classify_endings(setup, tokens.view(count, rollouts, length))
         rewards[:, position] = human_probability(judged).mean(1)
         cached, _ = cached.step(endings[:, position])
     return rewards * (endings != PAD)

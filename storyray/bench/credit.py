@@ -12,21 +12,19 @@ from torch import Tensor
 
 from storyray.bench.stories import held_out_as_splits, without_own_rewards
 from storyray.bench.timing import conditions
-from storyray.config.endings import EndingSettings
 from storyray.config.loading import replace, split
-from storyray.data.preparation import Splits
+from storyray.data.corpus import Splits
+from storyray.endings.run import EndingRun
+from storyray.endings.settings import EndingSettings
+from storyray.endings.training.adversarial import PolicyGradientTrainer
+from storyray.endings.training.rollout_queue import RolloutQueue, WeightPublisher
+from storyray.endings.training.rollout_workers import LocalRolloutWorkers, ScorerSpec
+from storyray.endings.training.trainer import train_context
 from storyray.errors import StoryrayError
 from storyray.models.hardware import Hardware, using_threads
-from storyray.models.weights import learned
-from storyray.rewards.panel import Panel
-from storyray.runs.endings import EndingRun
-from storyray.training.adversarial import Reinforcer, policy_job
-from storyray.training.crew import Judging, LocalCrew
-from storyray.training.discrimination import write_held_out
-from storyray.training.feed import Feed, Published
-from storyray.training.meter import Meter
-from storyray.training.phase import Workbench
-from storyray.training.team import Team
+from storyray.models.weights import trainable
+from storyray.rewards.functions import RewardFunctions
+from storyray.training.data_parallel import DistContext
 
 CREDITS = ("token", "stride", "group")
 _WARM_UP = 2  # batches, which also give a running mean its start
@@ -50,7 +48,7 @@ def bench_credit(
     if "discriminator" not in opened.results:
         raise StoryrayError(f"{opened.path} has not finished its discriminator phase.")
     settings = replace(without_own_rewards(opened.settings), dict(map(split, overrides)))
-    Panel(settings.own_rewards).rehearse()
+    RewardFunctions(settings.own_rewards).smoke_test()
     both = held_out_as_splits(opened)
     splits = Splits(both.validation.corpus, both.validation, both.test)
     hardware = Hardware.detect(precision=settings.precision)
@@ -82,17 +80,15 @@ class _Trial:
     def __init__(
         self, run: EndingRun, settings: EndingSettings, splits: Splits, hardware: Hardware
     ) -> None:
-        team, networks = Team(hardware.device), run.networks
-        self._bench = bench = Workbench(settings, splits, team, hardware, Meter(team))
-        self._policy, network = networks.load_policy("mle"), networks.load_discriminator("mle")
-        crew = LocalCrew(self._policy, Judging(network, settings.rewards, run.tokenizer), hardware)
-        self._reinforcer, self._generator = (
-            Reinforcer(bench, self._policy),
-            Published(self._policy, crew),
-        )
-        jobs = (policy_job(bench, due) for due in itertools.count())
-        self._feed = Feed(
-            jobs, crew, self._generator, Published(network, crew), settings, bench.meter
+        self._ctx = ctx = train_context(run, settings, splits, DistContext(hardware.device))
+        self._policy, network = ctx.store.load_policy("mle"), ctx.store.load_discriminator("mle")
+        spec = ScorerSpec(network, settings.rewards, ctx.tokenizer)
+        workers = LocalRolloutWorkers(self._policy, spec, hardware)
+        self._trainer = PolicyGradientTrainer(ctx, self._policy)
+        self._generator = WeightPublisher(self._policy, workers)
+        schedule = map(self._trainer.schedule, itertools.count())
+        self._queue = RolloutQueue(
+            ctx, schedule, workers, self._generator, WeightPublisher(network, workers)
         )
 
     def variance(self, batches: int) -> dict[str, float]:
@@ -111,18 +107,18 @@ class _Trial:
         """The updates that fit in the time, to the nearest, and the reward after them."""
         start, generator = time.perf_counter(), self._generator
         while (time.perf_counter() - start) * (1 + 0.5 / max(generator.version, 1)) < seconds:
-            self._reinforcer.update(*self._feed.take())
+            self._trainer.update(*self._queue.get())
             generator.version += 1
         return generator.version, self.reward()
 
     def reward(self) -> float:
-        written = write_held_out(self._bench, self._bench.splits.test, self._feed, scored=True)
+        written = self._queue.sample_held_out(self._ctx.splits.test, scored=True)
         firsts = [each.rewards[:, 0] for _, each in written if each.rewards is not None]
         return float(torch.cat(firsts).mean())
 
     def _gradient(self) -> Tensor:
-        batch, experience = self._feed.take()
-        with self._bench.hardware.autocast():
-            loss = self._reinforcer.loss(batch, experience) / len(batch.keys)
-        parts = torch.autograd.grad(loss, list(learned(self._policy).values()), allow_unused=True)
+        batch, experience = self._queue.get()
+        advantages = self._trainer.advantages(batch, experience)
+        loss = self._trainer.loss(batch, experience, advantages).value / len(advantages)
+        parts = torch.autograd.grad(loss, list(trainable(self._policy).values()), allow_unused=True)
         return torch.cat([part.flatten() for part in parts if part is not None]).cpu()

@@ -12,14 +12,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from storyray.config.loading import load_settings
-from storyray.config.narrative import DdpgSettings, NarrativeSettings
-from storyray.distributed.narrative import running
+from storyray.distributed.ddpg.narrative import running
 from storyray.distributed.session import connect
 from storyray.errors import StoryrayError
-from storyray.models.ddpg import Actor, AgentShape, Critic
 from storyray.models.hardware import using_threads
-from storyray.training.ddpg.episodes import collect_episodes, noise_at
+from storyray.narrative.ddpg.episodes import collect_episodes, noise_at
+from storyray.narrative.ddpg.networks import Actor, AgentShape, Critic
+from storyray.narrative.settings import DdpgSettings, NarrativeSettings
+from storyray.systems.recipes import load_settings
 
 log = logging.getLogger(__name__)
 

@@ -12,14 +12,14 @@ from torch.nn.utils.rnn import pad_sequence
 
 from storyray.bench.memory import PeakMemory
 from storyray.bench.timing import conditions, contexts_in_turn, ratio, spreads, time_in_turn
+from storyray.data.tokens import END, FIRST_WORD, is_word
 from storyray.models.branches import distinct_prefixes
 from storyray.models.hardware import Hardware
+from storyray.models.huggingface.export import plain_model
+from storyray.models.huggingface.generator import Transformer
 from storyray.models.inference import Sampler
 from storyray.models.policy import Policy, Sampling
 from storyray.models.randomness import example_keys
-from storyray.models.tokens import END, FIRST_WORD, is_word
-from storyray.pretrained.generator import Transformer
-from storyray.pretrained.sharing import plain_model
 
 CONTEXTS, ROLLOUTS, LENGTH = 8, 4, 22
 
@@ -52,9 +52,11 @@ def _compare(
     contexts = partial(contexts_in_turn, stored, CONTEXTS)
 
     def ours(turn: int) -> None:
-        keys = example_keys(CONTEXTS, "bench", turn)
+        rng_keys = example_keys(CONTEXTS, "bench", turn)
         grown[turn] = (
-            sampler.sample(contexts(turn), keys, ROLLOUTS, LENGTH, Sampling()).tokens.cpu().long()
+            sampler.sample(contexts(turn), rng_keys, ROLLOUTS, LENGTH, Sampling())
+            .tokens.cpu()
+            .long()
         )
 
     def baseline(turn: int) -> None:

@@ -9,11 +9,11 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from storyray.config.endings import EndingSettings
-from storyray.config.loading import load_settings
 from storyray.data.preparation import load_stories
 from storyray.data.reading import read_whole_stories
 from storyray.data.tokenizer import Tokenizer
+from storyray.endings.settings import EndingSettings
+from storyray.systems.recipes import load_settings
 
 
 def bench_preparation(data: str | Path) -> dict[str, Any]:

@@ -15,15 +15,17 @@ from torch import Tensor
 
 from storyray.bench.baseline import baseline_rewards
 from storyray.bench.timing import conditions, contexts_in_turn, ratio, spreads, time_in_turn
+from storyray.data.tokens import PAD, is_word
+from storyray.endings.model_store import ModelStore
 from storyray.errors import StoryrayError
 from storyray.models.branches import distinct_prefixes
-from storyray.models.discriminator import Discriminator, LstmDiscriminator
+from storyray.models.discriminators.base import Discriminator
+from storyray.models.discriminators.lstm import LstmDiscriminator
 from storyray.models.hardware import Hardware, packed_dense, using_threads
 from storyray.models.inference import Sampler, Scorer
 from storyray.models.policy import Policy, Sampling
 from storyray.models.randomness import example_keys
-from storyray.models.tokens import PAD, is_word
-from storyray.runs.networks import Networks, require_run
+from storyray.runs.versions import require_run
 from storyray.storage import locate
 
 CONTEXTS, ROLLOUTS = 32, 8
@@ -39,7 +41,7 @@ def bench_rollouts(
     them. Each turn has other contexts.
     """
     require_run(locate(run))
-    networks = Networks(locate(run))
+    networks = ModelStore(locate(run))
     stage = networks.choose_stage()
     if device not in (None, "cpu", "cuda") or (device == "cuda" and not torch.cuda.is_available()):
         raise StoryrayError(f"This machine has no device '{device}'.")
@@ -63,8 +65,8 @@ def bench_rollouts(
         sampler, scorer = Sampler(policy, hardware), Scorer(discriminator, hardware)
 
         def side(turn: int) -> tuple[Tensor, Tensor]:
-            batch, keys = contexts(turn), example_keys(CONTEXTS, "bench", turn)
-            tokens = sampler.sample(batch, keys, ROLLOUTS, LENGTH, Sampling()).tokens
+            batch, rng_keys = contexts(turn), example_keys(CONTEXTS, "bench", turn)
+            tokens = sampler.sample(batch, rng_keys, ROLLOUTS, LENGTH, Sampling()).tokens
             return tokens, scorer.rewards(batch, tokens)
 
         return side

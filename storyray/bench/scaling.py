@@ -10,22 +10,28 @@ from typing import Any
 from storyray.bench.rollouts import CONTEXTS, LENGTH, ROLLOUTS
 from storyray.bench.stories import held_out_as_splits, without_own_rewards
 from storyray.bench.timing import conditions, ratio, seconds_of, spreads, time_in_turn
-from storyray.config.endings import EndingSettings
-from storyray.config.loading import load_settings, replace
-from storyray.distributed.actors import Actors, RayCrew
-from storyray.distributed.launch import Worker, launch
+from storyray.config.loading import replace
+from storyray.distributed.actors.pool import Actors, RayRolloutWorkers
 from storyray.distributed.session import connect
-from storyray.models.discriminator import Discriminator
+from storyray.distributed.train.launch import TrainWorker, launch
+from storyray.endings.run import EndingRun
+from storyray.endings.settings import EndingSettings
+from storyray.endings.training.adversarial import AdversarialPhase
+from storyray.endings.training.rollout_workers import (
+    LocalRolloutWorkers,
+    RolloutRequest,
+    RolloutWorkers,
+    ScorerSpec,
+)
+from storyray.endings.training.trainer import train_context
+from storyray.endings.training.validation import GreedyValidator
+from storyray.models.discriminators.base import Discriminator
 from storyray.models.hardware import Hardware
 from storyray.models.policy import Policy
 from storyray.models.randomness import example_keys
 from storyray.models.weights import flatten_weights
-from storyray.runs.endings import EndingRun
-from storyray.training.adversarial import Adversarial
-from storyray.training.crew import Crew, Judging, LocalCrew, Order
-from storyray.training.meter import Meter
-from storyray.training.phase import Workbench
-from storyray.training.team import Team
+from storyray.systems.recipes import load_settings
+from storyray.training.data_parallel import DistContext
 
 
 def bench_scaling(run: str | Path, repeats: int = 8) -> dict[str, Any]:
@@ -40,7 +46,7 @@ def bench_scaling(run: str | Path, repeats: int = 8) -> dict[str, Any]:
         without_own_rewards(opened.settings), changes | {"adversarial.steps": repeats + 1}
     )
     hardware = Hardware.detect(precision=settings.precision)
-    local = _Steps(opened, settings, hardware, LocalCrew(*_cast(opened), hardware))
+    local = _Steps(opened, settings, hardware, LocalRolloutWorkers(*_cast(opened), hardware))
     seconds = {"step_in_one_process": local.time(range(repeats // 2 + 1))[1:]}
     remote: dict[str, Any] = {}
     with connect():
@@ -62,43 +68,47 @@ def bench_scaling(run: str | Path, repeats: int = 8) -> dict[str, Any]:
 
 
 def _networks(run: EndingRun) -> tuple[Policy, Discriminator]:
-    stage = run.networks.choose_stage()
-    return run.networks.load_policy(stage), run.networks.load_discriminator(stage)
+    stage = run.models.choose_stage()
+    return run.models.load_policy(stage), run.models.load_discriminator(stage)
 
 
-def _cast(run: EndingRun) -> tuple[Policy, Judging]:
+def _cast(run: EndingRun) -> tuple[Policy, ScorerSpec]:
     policy, discriminator = _networks(run)
-    return policy, Judging(discriminator, without_own_rewards(run.settings).rewards, run.tokenizer)
+    return policy, ScorerSpec(
+        discriminator, without_own_rewards(run.settings).rewards, run.tokenizer
+    )
 
 
 class _Steps:
     def __init__(
-        self, run: EndingRun, settings: EndingSettings, hardware: Hardware, crew: Crew
+        self, run: EndingRun, settings: EndingSettings, hardware: Hardware, workers: RolloutWorkers
     ) -> None:
-        team = Team(hardware.device)
-        self._bench = Workbench(settings, held_out_as_splits(run), team, hardware, Meter(team))
-        self._phase = Adversarial(self._bench, *_networks(run), crew, 0)
+        self._ctx = ctx = train_context(
+            run, settings, held_out_as_splits(run), DistContext(hardware.device)
+        )
+        validator = GreedyValidator(ctx, run.space, run.metric_version)
+        self._phase = AdversarialPhase(ctx, *_networks(run), workers, validator, start=0)
 
     def time(self, steps: range) -> list[float]:
-        hardware = self._bench.hardware
+        hardware = self._ctx.hardware
         return [seconds_of(partial(self._phase.step, index), hardware) for index in steps]
 
     def mean_reward(self) -> float:
-        return self._bench.meter.read()["reward"]
+        return self._ctx.meter.read()["reward"]
 
 
-def _measure_on_ray(run: EndingRun, repeats: int, worker: Worker) -> None:
-    hardware = Hardware.detect(worker.team.device, worker.settings.precision)
-    crew = worker.hire(*_cast(run))
-    steps = _Steps(run, worker.settings, hardware, crew)
+def _measure_on_ray(run: EndingRun, repeats: int, worker: TrainWorker) -> None:
+    hardware = Hardware.detect(worker.dist.device, worker.settings.precision)
+    workers = worker.start_workers(*_cast(run))
+    steps = _Steps(run, worker.settings, hardware, workers)
     seconds = {"step_through_ray": steps.time(range(repeats + 1))[1:]}
-    crew.actors.stop()
+    workers.actors.stop()
     seconds |= _time_pipelines(run, repeats, worker, hardware)
     worker.send({"seconds": seconds, "reward": steps.mean_reward()})
 
 
 def _time_pipelines(
-    run: EndingRun, repeats: int, worker: Worker, hardware: Hardware
+    run: EndingRun, repeats: int, worker: TrainWorker, hardware: Hardware
 ) -> dict[str, list[float]]:
     """A pipeline is a sampler and a scorer with one order between them, so it uses one core."""
     networks, settings = _networks(run), worker.settings
@@ -109,16 +119,19 @@ def _time_pipelines(
     plan = copy_with(worker.plan, samplers=samplers, scorers=scorers)
     actors = Actors.start(*_cast(run), plan, settings.precision, settings.resources.wait_seconds)
     crews = [
-        RayCrew(actors.serving(index, 2), settings.resources.stall_seconds) for index in range(2)
+        RayRolloutWorkers(actors.serving(index, 2), settings.resources.stall_seconds)
+        for index in range(2)
     ]
     generator, discriminator = (crews[0].publish(flatten_weights(each), 0) for each in networks)
-    contexts, keys = (
-        run.networks.load_contexts().repeat(CONTEXTS, 1)[:CONTEXTS],
+    contexts, rng_keys = (
+        run.models.load_contexts().repeat(CONTEXTS, 1)[:CONTEXTS],
         example_keys(CONTEXTS, "bench"),
     )
-    order = Order(contexts, keys, LENGTH, 1.0, generator, ROLLOUTS, discriminator)
+    request = RolloutRequest(contexts, rng_keys, LENGTH, 1.0, generator, ROLLOUTS, discriminator)
 
     def using(count: int) -> Callable[[int], object]:
-        return lambda turn: [result() for result in [crew.submit(order) for crew in crews[:count]]]
+        return lambda turn: [
+            result() for result in [workers.submit(request) for workers in crews[:count]]
+        ]
 
     return time_in_turn({"one_pipeline": using(1), "two_pipelines": using(2)}, repeats, hardware)

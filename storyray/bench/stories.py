@@ -1,9 +1,8 @@
 """Real stories to time training on. A run keeps only its held-out ones."""
 
-from storyray.config.endings import EndingSettings
-from storyray.data.corpus import Corpus
-from storyray.data.preparation import HeldOut, Splits
-from storyray.runs.endings import EndingRun
+from storyray.data.corpus import Corpus, HeldOut, Splits
+from storyray.endings.run import EndingRun
+from storyray.endings.settings import EndingSettings
 
 
 def held_out_as_splits(run: EndingRun) -> Splits:

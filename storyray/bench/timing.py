@@ -9,8 +9,8 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from storyray.data.tokens import PAD
 from storyray.models.hardware import Hardware
-from storyray.models.tokens import PAD
 
 
 def time_in_turn(

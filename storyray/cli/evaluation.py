@@ -55,9 +55,9 @@ def evaluate(
     if as_json:
         print_json(storyray.evaluate(*runs, **options))
         return
-    from storyray.api.evaluate import examine
+    from storyray.api.evaluate import compare_runs
 
-    found = examine(runs, options)
+    found = compare_runs(runs, options)
     print(found.verdict.sentence)
     for rows in found.tables:
         print()
@@ -113,8 +113,8 @@ def score(
     as_json: AsJson = False,
 ) -> None:
     """Read the sheets back, and print the scores."""
-    from storyray.evaluation.study.narratives import narrative_tables
-    from storyray.evaluation.study.scoring import tables
+    from storyray.endings.evaluation.study_scores import tables
+    from storyray.narrative.evaluation.study import narrative_tables
 
     figures = storyray.score_study(folder, sheets or ())
     if as_json:

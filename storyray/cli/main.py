@@ -196,8 +196,9 @@ def settings(
 ) -> None:
     """List every setting, with its meaning and its value in a recipe."""
     from storyray.config.reference import describe
+    from storyray.systems.recipes import load_settings
 
-    print(describe(recipe))
+    print(describe(load_settings(recipe)))
 
 
 @data_app.command()

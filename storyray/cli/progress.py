@@ -13,7 +13,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from storyray.evaluation.formatting import format_number
+from storyray.evaluation.tables import format_number
 from storyray.training.progress import Progress
 
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)

@@ -21,7 +21,7 @@ def print_table(rows: Sequence[Sequence[str]]) -> None:
 
 
 def print_results(results: Mapping[str, Mapping[str, float]]) -> None:
-    from storyray.evaluation.table import phases
+    from storyray.evaluation.tables import phases
 
     print_table(phases(results))
 

@@ -1,1 +1,1 @@
-"""Typed settings and the bundled recipes."""
+"""How settings are declared and loaded, and those that both systems share."""

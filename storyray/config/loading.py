@@ -3,7 +3,7 @@
 import difflib
 import logging
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar, get_args, get_origin
 
@@ -13,38 +13,26 @@ from pydantic.fields import FieldInfo
 
 from storyray.config.rewards import DISCRIMINATOR
 from storyray.config.section import Section
-from storyray.config.settings import SYSTEMS, Settings
+from storyray.config.settings import Settings
 from storyray.errors import StoryrayError
-from storyray.storage import Place, locate, size_of
+from storyray.storage import StoragePath, locate, size_of
 
 S = TypeVar("S", bound=Section)
 Layer = tuple[str, Mapping[str, Any]]  # where some settings come from, and their values
 
 log = logging.getLogger(__name__)
 
-RECIPES = Path(__file__).parent / "recipes"
 MAX_RECIPE_BYTES = 64 * 1024
-_MAX_EXTENDS = 20
 _A_REWARD = "rewards.NAME"
 
 
-def bundled_recipes() -> list[str]:
-    return sorted(path.stem for path in RECIPES.glob("*.yaml"))
+def stored_values(file: StoragePath) -> dict[str, Any]:
+    """Reads a run's own settings. It follows no `extends`, which could fetch any other file."""
+    return read_document(str(file), None, None, "recipe")[1]
 
 
-def load_settings(recipe: str | Place, overrides: Iterable[str] = ()) -> Settings:
-    """The defaults, then `recipe` (a bundled name or a YAML file), then `overrides`."""
-    given: list[Layer] = [("", dict([split(each)])) for each in overrides]
-    settings = merge([*read_recipe(str(recipe)), *given])
-    for key in (key for _, values in given for key in checked(type(settings), values)):
-        if reason := settings.unused.get(key):
-            log.warning(f"{key} has no effect, since {reason}.")
-    return settings
-
-
-def stored_settings(file: Place) -> Settings:
-    """A run's own. They extend nothing, so that a stranger's cannot have another file fetched."""
-    return merge([(f"{file}: ", read_document(str(file), None, RECIPES, "recipe")[1])])
+def stored_settings(kind: type[S], file: StoragePath) -> S:
+    return build(kind, checked(kind, stored_values(file), f"{file}: "))
 
 
 def split(override: str) -> tuple[str, Any]:
@@ -54,24 +42,12 @@ def split(override: str) -> tuple[str, Any]:
     return key.strip(), _parse(text, f"'{override}'")
 
 
-def merge(layers: Sequence[Layer]) -> Settings:
-    """Later layers win. The last to name a system decides which settings there are."""
-    named = [str(values["system"]) for _, values in layers if "system" in values]
-    system = named[-1] if named else "endings"
-    if system not in SYSTEMS:
-        raise StoryrayError(f"There is no system '{system}'. Choose {' or '.join(SYSTEMS)}.")
-    kind, flat = SYSTEMS[system], dict[str, Any]()
-    for source, values in layers:
-        flat = _overlaid(flat, checked(kind, values, source))
-    return build(kind, flat)
-
-
 def replace(settings: S, changes: Mapping[str, Any]) -> S:
     """A copy with the dotted keys of `changes` set."""
-    return build(type(settings), _overlaid(flatten(settings), checked(type(settings), changes)))
+    return build(type(settings), overlaid(flatten(settings), checked(type(settings), changes)))
 
 
-def _overlaid(flat: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+def overlaid(flat: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
     """A reward that is set to null is taken away."""
     removed = [key for key in changes if as_declared(key) == _A_REWARD]
     for name in removed:
@@ -149,12 +125,12 @@ def _parse(text: str | bytes, source: str) -> Any:
 
 
 def read_document(
-    name: str, folder: Place | None, bundled: Path, kind: str
-) -> tuple[Place, dict[str, Any]]:
+    name: str, folder: StoragePath | None, bundled: Path | None, kind: str
+) -> tuple[StoragePath, dict[str, Any]]:
     """A `bundled` file by its bare name, or a YAML file that is relative to `folder`."""
-    names = sorted(path.stem for path in bundled.glob("*.yaml"))
-    if name in names:
-        path: Place = bundled / f"{name}.yaml"
+    names = sorted(path.stem for path in bundled.glob("*.yaml")) if bundled else []
+    if bundled and name in names:
+        path: StoragePath = bundled / f"{name}.yaml"
     else:
         path = locate(name if folder is None or "://" in name else folder / name)
     if not path.is_file():
@@ -170,23 +146,17 @@ def read_document(
     return path, document
 
 
-def read_recipe(
-    name: str, folder: Place | None = None, parents: tuple[Place, ...] = ()
-) -> list[Layer]:
-    path, document = read_document(name, folder, RECIPES, "recipe")
-    if path in parents:
-        raise StoryrayError(f"{path} extends itself.")
-    if len(parents) > _MAX_EXTENDS:
-        raise StoryrayError(f"{parents[0]} extends more than {_MAX_EXTENDS} recipes in a row.")
-    base = document.pop("extends", None)
-    inherited = read_recipe(str(base), path.parent, (*parents, path)) if base else []
-    return [*inherited, (f"{path}: ", document)]
-
-
 def checked(
-    kind: type[Section], values: Mapping[str, Any], source: str = "", prefix: str = ""
+    kind: type[Section],
+    values: Mapping[str, Any],
+    source: str = "",
+    prefix: str = "",
+    systems: Mapping[str, type[Section]] = {},
 ) -> dict[str, Any]:
-    """`values` under dotted keys, each of them a real setting."""
+    """Flattens `values` to dotted keys, and refuses a key that is not a setting of `kind`.
+
+    The error names whichever of `systems` has that key.
+    """
     known = dict(declared(kind))
     flat = {}
     for name, value in values.items():
@@ -197,11 +167,11 @@ def checked(
         if general in known or removes:
             flat[key] = value
         elif inside and isinstance(value, Mapping | None):
-            flat |= checked(kind, value or {}, source, f"{key}.")
+            flat |= checked(kind, value or {}, source, f"{key}.", systems)
         elif inside:
             raise StoryrayError(f"{source}'{key}' is a section. Set one of: {', '.join(inside)}.")
         else:
-            others = [system for system in SYSTEMS if general in dict(declared(SYSTEMS[system]))]
+            others = [name for name, other in systems.items() if general in dict(declared(other))]
             hint = f" It belongs to the {others[0]} system." if others else suggest(general, known)
             raise StoryrayError(f"{source}There is no setting '{key}'.{hint}")
     return flat

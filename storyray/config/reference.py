@@ -7,16 +7,16 @@ from typing import Any, get_args
 
 from pydantic.fields import FieldInfo
 
-from storyray.config.loading import declared, flatten, load_settings
+from storyray.config.loading import declared, flatten
 from storyray.config.section import Section
 
 _BOUNDS = {"gt": ">", "ge": "≥", "lt": "<", "le": "≤"}
 
 
-def describe(recipe: str) -> str:
+def describe(settings: Section) -> str:
     return "\n".join(
         f"{key}={value}  ({allowed})\n" + textwrap.indent(textwrap.fill(meaning, 90), "    ")
-        for key, value, allowed, meaning in _entries(load_settings(recipe))
+        for key, value, allowed, meaning in _entries(settings)
     )
 
 

@@ -2,7 +2,7 @@
 
 from pathlib import Path, PurePath
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, field_validator
+from pydantic import BaseModel, ConfigDict, ValidationInfo, field_validator
 
 
 class Section(BaseModel):
@@ -34,19 +34,3 @@ def without_folders(name: str) -> str:
     """A model's name as others may be told of it. A name on the Hub stays whole."""
     path = PurePath(name)
     return path.name if path.is_absolute() or name.startswith(("~", ".")) else name
-
-
-class PatienceSettings(Section):
-    wait_seconds: float = Field(900, gt=0)
-    """How long to wait for resources that are busy or still being started."""
-    stall_seconds: float = Field(30, gt=0)
-    """Actors that owe an answer for this long, and use no processor, are restarted."""
-
-
-class LoggingSettings(Section):
-    every: int = Field(10, ge=1)
-    """Steps that one row of metrics averages."""
-    validations: int = Field(10, ge=1)
-    """Times in each pre-training phase that held-out figures are measured."""
-    checkpoint_seconds: float = Field(120, ge=0)
-    """The time between checkpoints. Each phase also ends with one."""

@@ -1,11 +1,47 @@
-"""The two systems that a recipe can train."""
+"""The base class of a system's settings, and the sections that both systems have."""
 
-from storyray.config.endings import EndingSettings
-from storyray.config.narrative import NarrativeSettings
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, ClassVar
 
-Settings = EndingSettings | NarrativeSettings
+from pydantic import Field
 
-SYSTEMS: dict[str, type[Settings]] = {"endings": EndingSettings, "narrative": NarrativeSettings}
+from storyray.config.data import CorpusSettings, DataSettings
+from storyray.config.rewards import Reward
+from storyray.config.section import Section
+
+
+class TimeoutSettings(Section):
+    wait_seconds: float = Field(900, gt=0)
+    """How long to wait for resources that are busy or still being started."""
+    stall_seconds: float = Field(30, gt=0)
+    """Actors that owe an answer for this long, and use no processor, are restarted."""
+
+
+class LoggingSettings(Section):
+    every: int = Field(10, ge=1)
+    """Steps that one row of metrics averages."""
+    validations: int = Field(10, ge=1)
+    """Times in each pre-training phase that held-out figures are measured."""
+    checkpoint_seconds: float = Field(120, ge=0)
+    """The time between checkpoints. Each phase also ends with one."""
+
+
+class Settings(Section):
+    """All the settings of one system."""
+
+    PHASES: ClassVar[Mapping[str, tuple[str, ...]]]
+    """The phases in order, each with the prefixes of the settings that it is the first to use."""
+
+    if TYPE_CHECKING:  # a subclass declares these fields itself, in the order of its reference page
+        resources: TimeoutSettings
+        logging: LoggingSettings
+        system: str
+        data: DataSettings | CorpusSettings
+
+    @property
+    def own_rewards(self) -> Mapping[str, Reward]:
+        """The rewards that the user has added."""
+        raise NotImplementedError
 
 
 def seconds_to_stall(settings: Settings) -> float:

@@ -1,5 +1,6 @@
 """Tokenised stories in three flat arrays, which Ray shares between processes without a copy."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
@@ -10,10 +11,13 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
-from storyray.data.tokenizer import Tokenizer
-from storyray.models.tokens import PAD, START
+from storyray.data.tokenizer import Tokenizer, words_predicted
+from storyray.data.tokens import PAD, START
 
 Indices = NDArray[np.int64]
+
+
+_LONGEST_AUTOMATIC_ENDING = 128
 
 
 @dataclass(frozen=True)
@@ -93,3 +97,30 @@ def encode_contexts(contexts: Sequence[Sequence[str]], tokenizer: Tokenizer, lim
     """[B, S] for contexts that have no ending yet."""
     corpus = Corpus.encode([[[*context, ""] for context in contexts]], tokenizer)
     return corpus.contexts(corpus.endings, limit)
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    stories: list[list[str]]
+    corpus: Corpus
+
+    @classmethod
+    def encode(cls, stories: list[list[str]], tokenizer: Tokenizer) -> "HeldOut":
+        return cls(stories, Corpus.encode([stories], tokenizer))
+
+    @property
+    def ending_words(self) -> int:
+        return sum(words_predicted(story[-1]) for story in self.stories)
+
+
+@dataclass(frozen=True)
+class Splits:
+    """Validation is watched during training. Test is measured once, for each finished model."""
+
+    train: Corpus
+    validation: HeldOut
+    test: HeldOut
+
+    def fitting_ending_length(self) -> int:
+        lengths = self.train.lengths(self.train.endings)
+        return min(math.ceil(np.quantile(lengths, 0.999)), _LONGEST_AUTOMATIC_ENDING)

@@ -1,7 +1,6 @@
 """From DATA to the tokenised training, validation and test sets of a run."""
 
 import hashlib
-import math
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,48 +12,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from storyray.config.endings import DataSettings
-from storyray.config.narrative import CorpusSettings
-from storyray.data.corpus import Corpus
+from storyray.config.data import CorpusSettings, DataSettings
+from storyray.data.corpus import Corpus, HeldOut, Splits
 from storyray.data.reading import read_whole_stories
 from storyray.data.rules import CURRENT_RULES, RULES
-from storyray.data.seen import SeenSentences
-from storyray.data.space import WordSpace
+from storyray.data.seen_sentences import SeenSentences
 from storyray.data.splitting import SPLITS, TRAINING
 from storyray.data.story import Story
-from storyray.data.tokenizer import Tokenizer, words_predicted
+from storyray.data.tokenizer import Tokenizer
+from storyray.data.word_vectors import WordSpace
 from storyray.errors import StoryrayError
-from storyray.storage import Place, public_name, writing
+from storyray.storage import StoragePath, public_name, writing
 
 _BATCH = 2000
-_LONGEST_AUTOMATIC_ENDING = 128
-
-
-@dataclass(frozen=True)
-class HeldOut:
-    stories: list[list[str]]
-    corpus: Corpus
-
-    @classmethod
-    def encode(cls, stories: list[list[str]], tokenizer: Tokenizer) -> "HeldOut":
-        return cls(stories, Corpus.encode([stories], tokenizer))
-
-    @property
-    def ending_words(self) -> int:
-        return sum(words_predicted(story[-1]) for story in self.stories)
-
-
-@dataclass(frozen=True)
-class Splits:
-    """Validation is watched during training. Test is measured once, for each finished model."""
-
-    train: Corpus
-    validation: HeldOut
-    test: HeldOut
-
-    def fitting_ending_length(self) -> int:
-        lengths = self.train.lengths(self.train.endings)
-        return min(math.ceil(np.quantile(lengths, 0.999)), _LONGEST_AUTOMATIC_ENDING)
 
 
 @dataclass(frozen=True)
@@ -108,7 +78,7 @@ class Stories:
 
 @contextmanager
 def load_stories(
-    data: str | Place, settings: DataSettings | CorpusSettings, rules: int = CURRENT_RULES
+    data: str | StoragePath, settings: DataSettings | CorpusSettings, rules: int = CURRENT_RULES
 ) -> Iterator[Stories]:
     """Reads DATA once into a scratch table. No cache outlives it, so none can be stale."""
     import datasets
@@ -134,7 +104,7 @@ def load_stories(
         yield Stories(table, digest.hexdigest(), split, capped)
 
 
-def _training_stories(data: str | Place, limit: int | None, rules: int) -> Iterator[Story]:
+def _training_stories(data: str | StoragePath, limit: int | None, rules: int) -> Iterator[Story]:
     for story in read_whole_stories(data, limit, rules):
         if story.candidates:
             raise StoryrayError(

@@ -26,7 +26,7 @@ from storyray.data.scheherazade import read_story_file
 from storyray.data.sentences import SentenceSplitter
 from storyray.data.story import Story, printable
 from storyray.errors import StoryrayError
-from storyray.storage import Place, open_filesystem, public_name
+from storyray.storage import StoragePath, open_filesystem, public_name
 
 SAMPLE = "sample"
 SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet", ".txt", ".story")
@@ -42,7 +42,7 @@ _HUB_NAME = re.compile(r"([\w-]+)/[\w.-]+(:\w+)?")
 
 
 def read_stories(
-    data: str | Place, *, rules: int = CURRENT_RULES, stream: bool = False
+    data: str | StoragePath, *, rules: int = CURRENT_RULES, stream: bool = False
 ) -> Generator[Story, None, None]:
     """Yields the stories of a file, a folder, a URI, a Hub data set or the bundled `sample`.
 
@@ -57,7 +57,7 @@ def read_stories(
 
 
 def read_whole_stories(
-    data: str | Place, limit: int | None = None, rules: int = CURRENT_RULES
+    data: str | StoragePath, limit: int | None = None, rules: int = CURRENT_RULES
 ) -> Iterator[Story]:
     """As `read_stories`, where each must have an ending, of its own or to choose.
 

@@ -10,10 +10,10 @@ import torch
 from tokenizers import Regex, decoders, models, normalizers, pre_tokenizers, trainers
 from torch import Tensor
 
-from storyray.config.endings import TokenizerSettings
-from storyray.data.spelling import banned_pairs
+from storyray.config.data import TokenizerSettings
+from storyray.data.canonical_bpe import banned_pairs
 from storyray.data.story import printable
-from storyray.models.tokens import END, FIRST_WORD, PAD, SPECIAL_TOKENS, START, UNKNOWN
+from storyray.data.tokens import END, FIRST_WORD, PAD, SPECIAL_TOKENS, START, UNKNOWN
 
 _LETTER = "[^\\W\u3040-\u9fff]"  # Chinese and Japanese have no spaces, so each character is a word
 _WORD = rf"<unk>|{_LETTER}+(?:['’]{_LETTER}+)*|\S"
@@ -89,7 +89,7 @@ class Tokenizer:
         return _without_markers(table)
 
 
-class BorrowedTokenizer(Tokenizer):
+class PretrainedTokenizer(Tokenizer):
     """A pretrained model's, with its ids moved up by FIRST_WORD."""
 
     def __init__(self, serialized: str) -> None:
@@ -108,17 +108,17 @@ class BorrowedTokenizer(Tokenizer):
 
     @cached_property
     def banned(self) -> Tensor:
-        return borrowed_bans(len(self))
+        return pretrained_bans(len(self))
 
 
 def read_tokenizer(serialized: str) -> Tokenizer:
     """Of either kind. Only one that storyray learned begins with its special tokens."""
     tokenizer = Tokenizer(serialized)
     first = tuple(map(tokenizer.backend.id_to_token, range(FIRST_WORD)))
-    return tokenizer if first == SPECIAL_TOKENS else BorrowedTokenizer(serialized)
+    return tokenizer if first == SPECIAL_TOKENS else PretrainedTokenizer(serialized)
 
 
-def borrowed_bans(vocabulary: int) -> Tensor:
+def pretrained_bans(vocabulary: int) -> Tensor:
     """Any spelling is allowed, since a pretrained generator's discriminator reads text."""
     table = torch.zeros(vocabulary, FIRST_WORD, dtype=torch.bool)
     table[:, UNKNOWN] = True
@@ -138,8 +138,8 @@ def _learn_words(texts: Iterable[Sequence[str]], size: int) -> tokenizers.Tokeni
     learner.pre_tokenizer = pre_tokenizers.Split(Regex(_WORD), "removed", invert=True)
     trainer = trainers.WordLevelTrainer(vocab_size=size - len(SPECIAL_TOKENS), show_progress=False)
     learner.train_from_iterator(texts, trainer)
-    learned = learner.get_vocab()
-    ids = _numbered(sorted(learned, key=learned.__getitem__))
+    trainable = learner.get_vocab()
+    ids = _numbered(sorted(trainable, key=trainable.__getitem__))
     learner.model = models.WordLevel(ids, unk_token=SPECIAL_TOKENS[UNKNOWN])
     return learner
 

@@ -21,10 +21,10 @@ from ray._private import ray_constants, worker
 from ray._raylet import AuthenticationTokenLoader, Config  # type: ignore[attr-defined]
 
 from storyray.cores import openmp_variables, usable_cores
-from storyray.distributed.dispatch import cluster_address
+from storyray.distributed.address import cluster_address
 from storyray.errors import StoryrayError
 from storyray.runs.files import staged
-from storyray.storage import Place, writing
+from storyray.storage import StoragePath, writing
 
 _SCRATCH = "STORYRAY_PRIVATE_RAY"
 _JOB_CONFIG = "RAY_JOB_CONFIG_JSON_ENV_VAR"
@@ -37,7 +37,7 @@ def private_folder() -> Path | None:
 
 
 @contextmanager
-def connect(address: str | None = None, logs: Place | None = None) -> Iterator[None]:
+def connect(address: str | None = None, logs: StoragePath | None = None) -> Iterator[None]:
     """Uses the Ray that is already connected, or `address`, or a Ray job's; else starts its own.
 
     Ray's own messages go to files under `logs`.

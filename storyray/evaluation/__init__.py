@@ -1,1 +1,1 @@
-"""Whether adversarial training helped: measures, their comparison, the report and studies."""
+"""What both papers' evaluations share: estimates, tables, the report page and study sheets."""

@@ -100,6 +100,11 @@ class Estimate:
         return max(self.value - reach, self.limits[0]), min(self.value + reach, self.limits[1])
 
     @property
+    def high(self) -> float:
+        """The top of the interval, or the value itself when there is none."""
+        return max(self.interval or [self.value])
+
+    @property
     def p(self) -> float | None:
         """The two-sided p-value against 0: McNemar's for shares, and otherwise a paired t-test's.
 

@@ -8,10 +8,7 @@ from typing import Any
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-from storyray.evaluation.comparison import Comparison
-from storyray.evaluation.results import SEARCH
-from storyray.evaluation.table import COLUMNS, MEASURES
-from storyray.runs.folder import Run
+from storyray.runs.run import Run
 
 Panel = tuple[str, str, str]  # a phase, a metric and a title
 
@@ -25,13 +22,6 @@ STYLE: Any = {
     "svg.fonttype": "none",  # the browser has fonts for any script in a run's name
     "svg.hashsalt": "storyray",
     "text.parse_math": False,
-}
-_COLOURS = {
-    "people": "#000000",
-    "untuned": "#009e73",
-    "mle": "#0072b2",
-    "adversarial": "#d55e00",
-    "control": "#888888",
 }
 
 
@@ -71,31 +61,6 @@ def training_curves(
             axes.plot(kept, points[kept], "*", color=f"C{number}", markersize=12)
     if len(runs) > 1:
         figure.legend(lines, names, loc="outside lower center", ncols=min(len(runs), 4))
-    return image(figure)
-
-
-@rc_context(STYLE)
-def quality_and_diversity(comparison: Comparison) -> str:
-    qualities = ["fluency", "relevance"] if comparison.conditions.judge else ["closeness"]
-    figure = Figure((11, 3.8), layout="constrained")
-    panels = figure.subplots(1, len(qualities), squeeze=False)[0]
-    for axes, key in zip(panels, qualities, strict=True):
-        for name in comparison.measured:
-            points = {
-                heat: (scores["distinct_2"].value, scores[key].value)
-                for heat, scores in comparison.curve(name).items()
-                if key in scores
-            }
-            colour = _COLOURS[name]
-            if SEARCH in points:
-                marker = "*" if name == "people" else "D"
-                axes.plot(*points.pop(SEARCH), marker, color=colour, label=COLUMNS[name])
-            across, up = ([point[axis] for point in points.values()] for axis in (0, 1))
-            axes.plot(across, up, ".-", color=colour)
-            for heat, point in points.items():
-                axes.annotate(f"{heat:g}", point, (3, 3), textcoords="offset points", color=colour)
-        axes.set(xlabel="distinct-2", ylabel=MEASURES[key].label)
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=4)
     return image(figure)
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from storyray.models.tokens import END, PAD
+from storyray.data.tokens import END, PAD
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Branches:
 
 
 @dataclass(frozen=True)
-class Level:
+class TrieLevel:
     """The prefixes of one length, as N nodes."""
 
     parents: Tensor  # [N] or [B, K], each node's place in the level before
@@ -36,18 +36,18 @@ class Level:
 
 
 @dataclass(frozen=True)
-class Distinct:
+class UniqueBranches:
     """The U different branches of a batch. Most completions of a long prefix are alike."""
 
     rows: Tensor  # [U], ascending
     tokens: Tensor  # [U, T]
-    copies: Tensor  # [B, P], each branch's place among them
+    inverse: Tensor  # [B, P], each branch's place among them
 
     @classmethod
-    def of(cls, tokens: Tensor) -> "Distinct":
+    def of(cls, tokens: Tensor) -> "UniqueBranches":
         marked = torch.cat([roots(tokens)[..., None], tokens], dim=2).flatten(0, 1)
-        found, copies = marked.unique(dim=0, return_inverse=True)
-        return cls(found[:, 0], found[:, 1:], copies.view(tokens.shape[:2]))
+        found, inverse = marked.unique(dim=0, return_inverse=True)
+        return cls(found[:, 0], found[:, 1:], inverse.view(tokens.shape[:2]))
 
 
 def forks_in(length: int, stride: int) -> int:
@@ -70,7 +70,7 @@ def roots(tokens: Tensor) -> Tensor:
     return torch.arange(len(tokens), device=tokens.device)[:, None].expand(tokens.shape[:2])
 
 
-def descend(nodes: Tensor, tokens: Tensor, forked: int, merge: bool) -> Level:
+def advance_trie(nodes: Tensor, tokens: Tensor, forked: int, merge: bool) -> TrieLevel:
     """Moves branches from `nodes` along `tokens`, both [B, P].
 
     With `merge`, branches that agree share a node and finished ones have none. Without, the first
@@ -80,18 +80,18 @@ def descend(nodes: Tensor, tokens: Tensor, forked: int, merge: bool) -> Level:
         branch = torch.arange(nodes.shape[1], device=nodes.device)
         row = torch.arange(len(nodes), device=nodes.device)[:, None]
         own = torch.where(branch < forked, branch, 0)
-        return Level(nodes[:, :forked], tokens[:, :forked].flatten(), row * forked + own)
+        return TrieLevel(nodes[:, :forked], tokens[:, :forked].flatten(), row * forked + own)
     going = (nodes >= 0) & (tokens != END) & (tokens != PAD)
     edges, children = torch.unique((nodes << 32 | tokens)[going], return_inverse=True)
     placed = torch.full_like(tokens, -1).masked_scatter_(going, children)
-    return Level(edges >> 32, edges & (2**32 - 1), placed)
+    return TrieLevel(edges >> 32, edges & (2**32 - 1), placed)
 
 
 def distinct_prefixes(tokens: Tensor) -> int:
     """Those that have a next token to draw: the decoder steps that no design can avoid."""
     nodes, total = roots(tokens), len(tokens)
     for depth in range(tokens.shape[2] - 1):
-        level = descend(nodes, tokens[:, :, depth], forked=0, merge=True)
+        level = advance_trie(nodes, tokens[:, :, depth], forked=0, merge=True)
         nodes, total = level.nodes, total + len(level.tokens)
     return total
 

@@ -10,7 +10,7 @@ NEVER = -1e4
 
 
 @dataclass(frozen=True)
-class Readout:
+class DecoderOutput:
     """Logits in factored form, so that the V-wide product can be made a tile at a time.
 
     The logits are `features` through the output layer, with `boosts` added at `boosted`.
@@ -20,14 +20,14 @@ class Readout:
     boosted: Tensor  # [N, S] token ids; S is 0 for a generator that does not copy
     boosts: Tensor  # [N, S]
 
-    def __getitem__(self, rows: Tensor | slice) -> "Readout":
-        return Readout(self.features[rows], self.boosted[rows], self.boosts[rows])
+    def __getitem__(self, rows: Tensor | slice) -> "DecoderOutput":
+        return DecoderOutput(self.features[rows], self.boosted[rows], self.boosts[rows])
 
 
 class DecoderState(Protocol):
     """N partly written endings, in the order of their contexts. Contexts are never copied."""
 
-    def step(self, tokens: Tensor) -> tuple[Self, Readout]:
+    def step(self, tokens: Tensor) -> tuple[Self, DecoderOutput]:
         """Appends `tokens` [N] and predicts what follows."""
 
     def select(self, rows: Tensor) -> Self:
@@ -48,15 +48,17 @@ class Generator(Protocol):
     def output_layer(self) -> tuple[Tensor, Tensor]:
         """The weight [V, E] and bias [V] that turn features into logits."""
 
-    def settle(self) -> None:
+    def prepare_for_inference(self) -> None:
         """Says that it will only infer, with the weights that it has now, until the next call."""
 
     def encode(self, contexts: Tensor) -> DecoderState:
         """One row for each of `contexts` [B, S], ready for START."""
 
-    def read(self, contexts: Tensor, endings: Tensor, keys: Tensor | None = None) -> Readout:
+    def teacher_forced(
+        self, contexts: Tensor, endings: Tensor, rng_keys: Tensor | None = None
+    ) -> DecoderOutput:
         """Predicts every token of `endings` [B, T] from those before it, in B x T rows.
 
-        `keys` [B] turns dropout on and seeds it. A generator that reads and writes with one
+        `rng_keys` [B] turns dropout on and seeds it. A generator that reads and writes with one
         network also takes the stories of `as_one_text` as endings, after contexts of width 0.
         """

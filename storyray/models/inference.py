@@ -8,14 +8,14 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
+from storyray.data.tokens import pad_to_multiple, split_sentences
 from storyray.models.branches import Branches, chunks, columns, forks_in, rollouts_in
-from storyray.models.discriminator import Discriminator
-from storyray.models.graphs import GraphCache
+from storyray.models.cuda_graphs import GraphCache
+from storyray.models.discriminators.base import Discriminator
 from storyray.models.hardware import Hardware
 from storyray.models.policy import OutputLayer, Policy, Sampling
-from storyray.models.rollouts import grow
-from storyray.models.tokens import PAD, pad_to_multiple, split_sentences
-from storyray.models.weights import learned
+from storyray.models.rollouts import sample_rollouts, token_rewards
+from storyray.models.weights import trainable
 
 
 class _Replica:
@@ -31,7 +31,7 @@ class _Replica:
             )
             for each in network.parameters()
         }
-        self._learned = [lowered[id(each)] for each in learned(network).values()]
+        self._trainable = [lowered[id(each)] for each in trainable(network).values()]
         self._network = copy.deepcopy(network, lowered).to(hardware.device)
         # A layer marked `unrounded` keeps a float32 weight, apart from any that it is tied to.
         self._unrounded: dict[int, Tensor] = {}
@@ -45,8 +45,8 @@ class _Replica:
 
     def load(self, weights: Tensor) -> None:
         """Takes the output of `flatten_weights`."""
-        parts = weights.to(self.hardware.device).split([p.numel() for p in self._learned])
-        for parameter, part in zip(self._learned, parts, strict=True):
+        parts = weights.to(self.hardware.device).split([p.numel() for p in self._trainable])
+        for parameter, part in zip(self._trainable, parts, strict=True):
             parameter.copy_(part.view_as(parameter))
             if id(parameter) in self._unrounded:
                 self._unrounded[id(parameter)].copy_(part.view_as(parameter))
@@ -78,7 +78,7 @@ class Sampler(_Replica):
     def sample(
         self,
         contexts: Tensor,
-        keys: Tensor,
+        rng_keys: Tensor,
         rollouts: int,
         length: int,
         sampling: Sampling,
@@ -87,15 +87,15 @@ class Sampler(_Replica):
         """An ending of at most `length` tokens for each context, with `rollouts` completions after
         every `stride` of them."""
         device, forks = self.hardware.device, forks_in(length, stride)
-        contexts, keys = self._bucketed(contexts), keys.to(device)
+        contexts, rng_keys = self._bucketed(contexts), rng_keys.to(device)
         width = 1 + forks * rollouts
-        tokens = torch.empty(len(keys), width, length, dtype=torch.int32, device=device)
-        log_probs = torch.empty(len(keys), length, device=device)
+        tokens = torch.empty(len(rng_keys), width, length, dtype=torch.int32, device=device)
+        log_probs = torch.empty(len(rng_keys), length, device=device)
         limit = self._branches_at_once(length + contexts.shape[1] // width)
-        for rows, block in chunks(len(keys), rollouts, forks, limit):
+        for rows, block in chunks(len(rng_keys), rollouts, forks, limit):
 
             def grow_block(*inputs: Tensor, block: range = block) -> Sequence[Tensor]:
-                grown = grow(
+                grown = sample_rollouts(
                     self._network,
                     *inputs,
                     rollouts=block,
@@ -110,7 +110,11 @@ class Sampler(_Replica):
             # batch size rounding could tip a draw the other way.
             known = [] if block.start == 0 else [tokens[rows, 0].long()]
             grown, grown_log_probs = self._run(
-                grow_block, (block, length, sampling, stride), contexts[rows], keys[rows], *known
+                grow_block,
+                (block, length, sampling, stride),
+                contexts[rows],
+                rng_keys[rows],
+                *known,
             )
             if len(block) == rollouts:
                 tokens[rows] = grown
@@ -121,7 +125,7 @@ class Sampler(_Replica):
         return Branches(tokens, log_probs)
 
     def _settle(self) -> None:
-        self._network.generator.settle()
+        self._network.generator.prepare_for_inference()
         self._output: OutputLayer | None = None
 
     @torch.no_grad()
@@ -170,16 +174,3 @@ class Scorer(_Replica):
                 score_block, stride, sentences[rows], tokens[rows, chosen]
             )
         return scores
-
-
-def token_rewards(scores: Tensor, endings: Tensor, stride: int = 1) -> Tensor:
-    """Each token's reward: the mean score of the M completions from the first fork after it.
-
-    `scores` is [B, P] and `endings` [B, T]. Tokens that no fork follows get the ending's own
-    score, and padding gets 0.
-    """
-    (rows, length), values = endings.shape, scores[:, :1]
-    if scores.shape[1] > 1:
-        completions = scores[:, 1:].view(rows, forks_in(length, stride), -1).mean(2)
-        values = torch.cat([completions, values], dim=1).repeat_interleave(stride, dim=1)
-    return values[:, :length] * (endings != PAD)

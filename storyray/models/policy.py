@@ -10,11 +10,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from storyray.models.draw import BLOCK, Draws, inverse_cdf, truncate
-from storyray.models.generator import NEVER, Generator, Readout
+from storyray.data.tokens import START, previous_tokens
+from storyray.models.categorical import BLOCK, SampledTokens, inverse_cdf, truncate
+from storyray.models.generator import NEVER, DecoderOutput, Generator
 from storyray.models.hardware import LOG2_E, ROW_MULTIPLE, packed_dense
-from storyray.models.shortlist import Shortlist
-from storyray.models.tokens import START, previous_tokens
+from storyray.models.sampled_softmax import SampledVocab
 
 
 @dataclass(frozen=True)
@@ -42,24 +42,24 @@ class Policy(nn.Module):
         contexts: Tensor,
         endings: Tensor,
         temperature: float = 1.0,
-        keys: Tensor | None = None,
-        shortlist: Shortlist | None = None,
+        rng_keys: Tensor | None = None,
+        sampled_vocab: SampledVocab | None = None,
     ) -> Tensor:
-        """log p(y_t | X, y_<t) for `endings` [B, T], and 0 at padding. `keys` turn dropout on.
+        """log p(y_t | X, y_<t) for `endings` [B, T], and 0 at padding. `rng_keys` turn dropout on.
 
-        With a `shortlist` that has every token of the batch, the softmax's sum is estimated.
+        With a `sampled_vocab` that has every token of the batch, the softmax's sum is estimated.
         """
         real = (endings > START).flatten().nonzero()[:, 0]  # START is given, never written
         rows = F.pad(real, (0, -len(real) % ROW_MULTIPLE))
-        readout = self.generator.read(contexts, endings, keys)[rows]
+        decoded = self.generator.teacher_forced(contexts, endings, rng_keys)[rows]
         weight, bias = self.generator.output_layer
-        bias, boosted, targets = bias / temperature, readout.boosted, endings.flatten()[rows]
+        bias, boosted, targets = bias / temperature, decoded.boosted, endings.flatten()[rows]
         banned = self.banned.index_select(0, previous_tokens(endings).flatten()[rows])
-        if shortlist is not None:
-            listed = shortlist.tokens
-            weight, bias = weight.index_select(0, listed), bias[listed] + shortlist.corrections
+        if sampled_vocab is not None:
+            listed = sampled_vocab.tokens
+            weight, bias = weight.index_select(0, listed), bias[listed] + sampled_vocab.corrections
             banned = banned[:, listed[listed < banned.shape[1]]]
-            places = shortlist.places(len(self.banned))
+            places = sampled_vocab.places(len(self.banned))
             boosted, targets = places[boosted], places[targets]
         device = endings.device.type
         dtype = (
@@ -67,10 +67,10 @@ class Policy(nn.Module):
         )
         with torch.autocast(device, enabled=False):
             log_probs: Tensor = _TokenLogProbs.apply(  # type: ignore[no-untyped-call]
-                (readout.features / temperature).to(dtype),
+                (decoded.features / temperature).to(dtype),
                 weight.to(dtype),
                 bias.to(dtype),
-                (readout.boosts / temperature).to(dtype),
+                (decoded.boosts / temperature).to(dtype),
                 boosted,
                 banned,
                 targets,
@@ -99,25 +99,27 @@ class OutputLayer:
         self.sampling = sampling
         self._tile_rows = tile_rows
 
-    def logits(self, readout: Readout, previous: Tensor) -> Tensor:
+    def logits(self, decoded: DecoderOutput, previous: Tensor) -> Tensor:
         """[N, V rounded up to a multiple of BLOCK], for rows whose last token is `previous` [N]."""
         sampling = self.sampling
-        logits = self._product(readout.features / sampling.temperature)
+        logits = self._product(decoded.features / sampling.temperature)
         banned = self._banned.index_select(0, previous)
-        _adjust(logits, readout.boosted, readout.boosts / sampling.temperature, banned)
+        _adjust(logits, decoded.boosted, decoded.boosts / sampling.temperature, banned)
         if sampling.top_k is not None or sampling.top_p < 1:
             return truncate(logits, sampling.top_k, sampling.top_p)
         return logits
 
-    def draw(self, readout: Readout, previous: Tensor, rows: Tensor, uniforms: Tensor) -> Draws:
+    def draw(
+        self, decoded: DecoderOutput, previous: Tensor, rows: Tensor, uniforms: Tensor
+    ) -> SampledTokens:
         """A token for each of `rows`, making the logits a tile at a time."""
         if len(previous) <= self._tile_rows:
-            return inverse_cdf(self.logits(readout, previous), rows, uniforms)
-        draws = Draws(torch.empty_like(rows), torch.empty_like(uniforms))
+            return inverse_cdf(self.logits(decoded, previous), rows, uniforms)
+        draws = SampledTokens(torch.empty_like(rows), torch.empty_like(uniforms))
         for start in range(0, len(previous), self._tile_rows):
             tile = slice(start, start + self._tile_rows)
             inside = ((rows >= tile.start) & (rows < tile.stop)).nonzero()[:, 0]
-            logits = self.logits(readout[tile], previous[tile])
+            logits = self.logits(decoded[tile], previous[tile])
             part = inverse_cdf(logits, rows[inside] - start, uniforms[inside])
             draws.tokens[inside], draws.log_probs[inside] = part.tokens, part.log_probs
         return draws

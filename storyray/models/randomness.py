@@ -26,15 +26,15 @@ def example_keys(count: int, *parts: int | str) -> Tensor:
     return _mix(derive_seed(*parts) + _GAMMA * torch.arange(count))
 
 
-def uniforms(keys: Tensor, counters: Tensor) -> Tensor:
+def uniforms(rng_keys: Tensor, counters: Tensor) -> Tensor:
     """Numbers in [0, 1), one for each key and counter: [B, *counters.shape]."""
-    bits = _mix(keys.view(-1, *[1] * counters.dim()) + _GAMMA * (counters + 1))
+    bits = _mix(rng_keys.view(-1, *[1] * counters.dim()) + _GAMMA * (counters + 1))
     return _shift(bits, 40).float().div_(2**24)
 
 
-def normals(keys: Tensor, counters: Tensor) -> Tensor:
+def normals(rng_keys: Tensor, counters: Tensor) -> Tensor:
     """As `uniforms`, from the standard normal distribution."""
-    quantiles: Tensor = torch.special.ndtri(uniforms(keys, counters).clamp_(min=2**-24))
+    quantiles: Tensor = torch.special.ndtri(uniforms(rng_keys, counters).clamp_(min=2**-24))
     return quantiles
 
 
@@ -46,17 +46,19 @@ def seeded(*parts: int | str) -> Iterator[None]:
         yield
 
 
-def dropout(values: Tensor, rate: float, keys: Tensor | None, site: int) -> Tensor:
+def dropout(values: Tensor, rate: float, rng_keys: Tensor | None, site: int) -> Tensor:
     """Drops the same features at every position of an example [B, ..., width].
 
     `site` tells apart the places in a network that drop. With no keys nothing is dropped.
     """
-    if keys is None or rate == 0:
+    if rng_keys is None or rate == 0:
         return values
     width = values.shape[-1]
-    kept = uniforms(keys, torch.arange(width, device=keys.device) - (site + 1) * 2**32) >= rate
+    kept = (
+        uniforms(rng_keys, torch.arange(width, device=rng_keys.device) - (site + 1) * 2**32) >= rate
+    )
     scale = (kept / (1 - rate)).to(values.dtype)
-    return values * scale.view(len(keys), *[1] * (values.dim() - 2), width)
+    return values * scale.view(len(rng_keys), *[1] * (values.dim() - 2), width)
 
 
 def _mix(state: Tensor) -> Tensor:

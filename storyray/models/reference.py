@@ -4,17 +4,19 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from storyray.models.discriminator import Discriminator, human_probability
-from storyray.models.generator import NEVER, Readout
+from storyray.data.tokens import END, PAD, previous_tokens, split_sentences
+from storyray.models.discriminators.base import Discriminator, human_probability
+from storyray.models.generator import NEVER, DecoderOutput
 from storyray.models.policy import Policy
 from storyray.models.rollouts import branch_uniforms
-from storyray.models.tokens import END, PAD, previous_tokens, split_sentences
 
 
-def logits(policy: Policy, readout: Readout, previous: Tensor, temperature: float = 1.0) -> Tensor:
+def logits(
+    policy: Policy, decoded: DecoderOutput, previous: Tensor, temperature: float = 1.0
+) -> Tensor:
     """[N, V], for rows whose last token is `previous` [N]."""
-    plain = F.linear(readout.features, *policy.generator.output_layer)
-    tempered = plain.scatter_add(1, readout.boosted, readout.boosts) / temperature
+    plain = F.linear(decoded.features, *policy.generator.output_layer)
+    tempered = plain.scatter_add(1, decoded.boosted, decoded.boosts) / temperature
     banned = F.pad(policy.banned[previous], (0, plain.shape[1] - policy.banned.shape[1]))
     return tempered.masked_fill(banned.bool(), NEVER)
 
@@ -23,8 +25,8 @@ def log_probs(
     policy: Policy, contexts: Tensor, endings: Tensor, temperature: float = 1.0
 ) -> Tensor:
     """The twin of `Policy.forward`."""
-    readout = policy.generator.read(contexts, endings)
-    every = logits(policy, readout, previous_tokens(endings).flatten(), temperature).log_softmax(1)
+    decoded = policy.generator.teacher_forced(contexts, endings)
+    every = logits(policy, decoded, previous_tokens(endings).flatten(), temperature).log_softmax(1)
     return every.gather(1, endings.reshape(-1, 1)).view_as(endings) * (endings != PAD)
 
 
@@ -35,8 +37,8 @@ def complete(
     ending = list(prefix)
     while len(ending) < len(noise) and END not in ending:
         written = context.new_tensor([[*ending, PAD]])
-        readout = policy.generator.read(context[None], written)
-        last = logits(policy, readout, previous_tokens(written)[0], temperature)[-1]
+        decoded = policy.generator.teacher_forced(context[None], written)
+        last = logits(policy, decoded, previous_tokens(written)[0], temperature)[-1]
         ending.append(int((last.double().softmax(0).cumsum(0) <= noise[len(ending)]).sum()))
     return ending
 
@@ -46,14 +48,14 @@ def rewards(
     policy: Policy,
     discriminator: Discriminator,
     contexts: Tensor,
-    keys: Tensor,
+    rng_keys: Tensor,
     rollouts: int,
     length: int,
     temperature: float = 1.0,
     stride: int = 1,
 ) -> tuple[Tensor, Tensor]:
     """The twin of `Sampler` and `Scorer`, a branch at a time: endings and rewards, both [B, T]."""
-    noise = branch_uniforms(keys, range(rollouts), length, stride)
+    noise = branch_uniforms(rng_keys, range(rollouts), length, stride)
     endings = contexts.new_full((len(contexts), length), PAD)
     means = torch.zeros_like(noise[:, 0])
     for row, context in enumerate(contexts):

@@ -7,12 +7,12 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from storyray.models.generator import NEVER, Readout
+from storyray.data.tokens import END, PAD, is_word, join, places_after, previous_tokens
+from storyray.models.generator import NEVER, DecoderOutput
 from storyray.models.hardware import LOG2_E, dense
+from storyray.models.lstm import lstm_over, lstm_step, lstm_through
 from storyray.models.randomness import dropout
-from storyray.models.recurrent import lstm_over, lstm_step, lstm_through
-from storyray.models.seating import Seating
-from storyray.models.tokens import END, PAD, is_word, join, places_after, previous_tokens
+from storyray.models.row_groups import RowGroups
 
 _MAX_LOG_ODDS = 30.0  # copying is certain, or out of the question, long before float32 runs out
 
@@ -93,7 +93,7 @@ class Seq2Seq(nn.Module):
     def output_layer(self) -> tuple[Tensor, Tensor]:
         return self.embedding.weight, self.output_bias
 
-    def settle(self) -> None:
+    def prepare_for_inference(self) -> None:
         """It has nothing to prepare."""
 
     def encode(self, contexts: Tensor) -> "Seq2SeqState":
@@ -108,19 +108,21 @@ class Seq2Seq(nn.Module):
             self._remember(contexts, states, real[:, None]),
             hidden,
             cell if self.shape.shared else self.bridge(hidden),
-            Seating(len(contexts), torch.arange(len(contexts), device=contexts.device)),
+            RowGroups(len(contexts), torch.arange(len(contexts), device=contexts.device)),
         )
 
-    def read(self, contexts: Tensor, endings: Tensor, keys: Tensor | None = None) -> Readout:
+    def teacher_forced(
+        self, contexts: Tensor, endings: Tensor, rng_keys: Tensor | None = None
+    ) -> DecoderOutput:
         previous = previous_tokens(endings)
         run = self._read_on if self.shape.shared else self._read_apart
-        hidden, memory = run(contexts, previous, keys)
-        hidden = dropout(attend(hidden, memory.attention), self.shape.dropout, keys, site=2)
+        hidden, memory = run(contexts, previous, rng_keys)
+        hidden = dropout(attend(hidden, memory.attention), self.shape.dropout, rng_keys, site=2)
         features = self.features(hidden)
         boosts = self.copy_boosts(features, previous, memory.copying)
         sources = contexts[:, :0] if memory.copying is None else memory.copying.tokens
         boosted = sources[:, None].expand_as(boosts)
-        return Readout(features.flatten(0, 1), boosted.flatten(0, 1), boosts.flatten(0, 1))
+        return DecoderOutput(features.flatten(0, 1), boosted.flatten(0, 1), boosts.flatten(0, 1))
 
     def embed(self, tokens: Tensor) -> Tensor:
         return F.embedding(tokens, self.embedding.weight) * math.sqrt(self.shape.embedding)
@@ -140,27 +142,27 @@ class Seq2Seq(nn.Module):
         return torch.log1p(odds @ copying.mentions)
 
     def _read_apart(
-        self, contexts: Tensor, previous: Tensor, keys: Tensor | None
+        self, contexts: Tensor, previous: Tensor, rng_keys: Tensor | None
     ) -> tuple[Tensor, Memory]:
         # The encoder runs forwards only, so padding on the right cannot reach a real position.
-        states = lstm_over(self.encoder, self._inputs(contexts, keys, site=0))
+        states = lstm_over(self.encoder, self._inputs(contexts, rng_keys, site=0))
         summary = _last(states, contexts)
-        inputs = self._inputs(previous, keys, site=1)
+        inputs = self._inputs(previous, rng_keys, site=1)
         hidden = lstm_over(self.decoder, inputs, (summary, self.bridge(summary)))
         return hidden, self._remember(contexts, states, (contexts != PAD)[:, None])
 
     def _read_on(
-        self, contexts: Tensor, previous: Tensor, keys: Tensor | None
+        self, contexts: Tensor, previous: Tensor, rng_keys: Tensor | None
     ) -> tuple[Tensor, Memory]:
         text, places = join(contexts, previous), places_after(contexts, previous.shape[1])
-        states = lstm_over(self.decoder, self._inputs(text, keys, site=0))
+        states = lstm_over(self.decoder, self._inputs(text, rng_keys, site=0))
         # A token's context is the sentences that were whole before it.
         column = torch.arange(text.shape[1], device=text.device)
         horizon = (column * (text == END)).cummax(1).values.gather(1, places)
         return _at(states, places), self._remember(text, states, column <= horizon[..., None])
 
-    def _inputs(self, tokens: Tensor, keys: Tensor | None, site: int) -> Tensor:
-        return dropout(self.embed(tokens), self.shape.dropout, keys, site)
+    def _inputs(self, tokens: Tensor, rng_keys: Tensor | None, site: int) -> Tensor:
+        return dropout(self.embed(tokens), self.shape.dropout, rng_keys, site)
 
     def _remember(self, tokens: Tensor, states: Tensor, visible: Tensor) -> Memory:
         """`visible` [B, 1 or K, S] says which of `tokens` the decoder may look at."""
@@ -205,19 +207,23 @@ class Seq2SeqState:
     memory: Memory
     hidden: Tensor  # [N, H]
     cell: Tensor  # [N, H]
-    seating: Seating
+    row_groups: RowGroups
 
-    def step(self, tokens: Tensor) -> tuple["Seq2SeqState", Readout]:
-        network, memory, seating = self.network, self.memory, self.seating
+    def step(self, tokens: Tensor) -> tuple["Seq2SeqState", DecoderOutput]:
+        network, memory, row_groups = self.network, self.memory, self.row_groups
         hidden, cell = lstm_step(network.decoder, network.embed(tokens), self.hidden, self.cell)
-        features = network.features(seating.rows(attend(seating.grid(hidden), memory.attention)))
+        features = network.features(
+            row_groups.rows(attend(row_groups.grid(hidden), memory.attention))
+        )
         boosted, boosts = tokens[:, None][:, :0], features[:, :0]
         if memory.copying is not None:
-            grid = network.copy_boosts(seating.grid(features), seating.grid(tokens), memory.copying)
-            boosted = memory.copying.tokens.index_select(0, seating.context)
-            boosts = seating.rows(grid)
-        return replace(self, hidden=hidden, cell=cell), Readout(features, boosted, boosts)
+            grid = network.copy_boosts(
+                row_groups.grid(features), row_groups.grid(tokens), memory.copying
+            )
+            boosted = memory.copying.tokens.index_select(0, row_groups.context)
+            boosts = row_groups.rows(grid)
+        return replace(self, hidden=hidden, cell=cell), DecoderOutput(features, boosted, boosts)
 
     def select(self, rows: Tensor) -> "Seq2SeqState":
         hidden, cell = (part.index_select(0, rows.flatten()) for part in (self.hidden, self.cell))
-        return replace(self, hidden=hidden, cell=cell, seating=self.seating.select(rows))
+        return replace(self, hidden=hidden, cell=cell, row_groups=self.row_groups.select(rows))

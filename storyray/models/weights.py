@@ -13,7 +13,7 @@ Network = TypeVar("Network", bound=nn.Module)
 _DIGESTED = 1024  # numbers of each tensor
 
 
-def learned(network: nn.Module) -> dict[str, Tensor]:
+def trainable(network: nn.Module) -> dict[str, Tensor]:
     return {name: each for name, each in network.named_parameters() if each.requires_grad}
 
 
@@ -32,10 +32,10 @@ def assign(parameters: Mapping[str, Tensor], values: Mapping[str, Tensor]) -> No
 
 def flatten_weights(network: nn.Module) -> Tensor:
     """All that is learned in one buffer on the host, which travels far faster than a state dict."""
-    return torch.cat([each.detach().flatten() for each in learned(network).values()]).cpu()
+    return torch.cat([each.detach().flatten() for each in trainable(network).values()]).cpu()
 
 
-def snapshot_of(network: Network) -> Network:
+def copy_sharing_frozen(network: Network) -> Network:
     """A copy that training will leave behind. It shares what is frozen."""
     return copy.deepcopy(network, {id(each): each for each in frozen(network)})
 
@@ -47,3 +47,16 @@ def digest_of(parameters: Iterable[Tensor]) -> bytes:
         numbers = parameter.detach().flatten()
         digest.update(numbers[:: 1 + len(numbers) // _DIGESTED].cpu().numpy().tobytes())
     return digest.digest()
+
+
+def under(part: str, state: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """`state` as one part of a flat state."""
+    return {f"{part}.{key}": value for key, value in state.items()}
+
+
+def within(part: str, state: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """The entries of one part of a flat state, under their own names."""
+    prefix = f"{part}."
+    return {
+        key.removeprefix(prefix): value for key, value in state.items() if key.startswith(prefix)
+    }

@@ -1,1 +1,1 @@
-"""Scores for text: a discriminator with its own tokenizer, classifiers and users' functions."""
+"""Scores for text: users' functions, classifiers and the language-model judge."""

@@ -17,7 +17,7 @@ from typing import Any, TextIO
 SECONDS_TO_IMPORT = 300
 
 
-class Misbehaved(Exception):
+class BadReturnValue(Exception):
     pass
 
 
@@ -28,12 +28,12 @@ def checked(returned: Any, texts: list[str]) -> list[float]:
             raise TypeError
         values = list(returned.tolist() if hasattr(returned, "tolist") else returned)
     except TypeError:
-        raise Misbehaved(f"returned {returned!r:.60}, and not a list of numbers") from None
+        raise BadReturnValue(f"returned {returned!r:.60}, and not a list of numbers") from None
     if len(values) != len(texts):
-        raise Misbehaved(f"returned {len(values)} scores for {len(texts)} texts")
+        raise BadReturnValue(f"returned {len(values)} scores for {len(texts)} texts")
     for value, text in zip(values, texts, strict=True):
         if not (hasattr(value, "__float__") and abs(float(value)) < 1e30):
-            raise Misbehaved(
+            raise BadReturnValue(
                 f"returned {value!r:.60} for {text!r:.200}. Each must be a finite number"
             )
     return list(map(float, values))
@@ -44,7 +44,7 @@ def _answer(work: Callable[[], Any], seconds: float, answers: TextIO) -> None:
     faulthandler.dump_traceback_later(seconds, exit=True, file=answers)
     try:
         answer = {"scores": work()}
-    except Misbehaved as error:
+    except BadReturnValue as error:
         answer = {"error": str(error)}
     except (Exception, SystemExit) as error:
         last = traceback.extract_tb(error.__traceback__)[-1]

@@ -13,11 +13,17 @@ from torch import Tensor
 
 from storyray.errors import StoryrayError
 from storyray.runs.files import read_tensors, write_tensors
-from storyray.storage import Place, Unreachable
+from storyray.storage import StoragePath, Unreachable
 
 log = logging.getLogger(__name__)
 
 _KEPT = 2
+_FORMAT_1_PREFIXES = {
+    "keeper.closeness": "best.score",
+    "keeper.first.": "best.initial.",
+    "keeper.": "best.",
+    "best.actor.": "best.weights.",
+}
 
 
 @dataclass(frozen=True)
@@ -30,7 +36,7 @@ class Checkpoint:
 
 @dataclass(frozen=True)
 class Checkpoints:
-    folder: Place
+    folder: StoragePath
     phases: Sequence[str]
 
     def save(self, checkpoint: Checkpoint) -> None:
@@ -54,16 +60,22 @@ class Checkpoints:
         for index, step, file in self._listed():
             if self.phases[index] == phase:
                 try:
-                    return Checkpoint(phase, step, read_tensors(file)[0])
+                    return Checkpoint(phase, step, _migrated(read_tensors(file)[0]))
                 except Unreachable:
                     raise
                 except StoryrayError as error:
                     log.warning(f"{error} Going back to the checkpoint before it.")
         return None
 
-    def _listed(self) -> list[tuple[int, int, Place]]:
+    def _listed(self) -> list[tuple[int, int, StoragePath]]:
         """Newest first."""
         name = re.compile(rf"({'|'.join(self.phases)})-(\d+)\.safetensors")
         matches = ((name.fullmatch(file.name), file) for file in self.folder.glob("*"))
         found = ((self.phases.index(m[1]), int(m[2]), file) for m, file in matches if m)
         return sorted(found, reverse=True)
+
+
+def _migrated(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Renames the best model's tensors, which each system of format 1 named in its own way."""
+    old = re.compile("^(" + "|".join(map(re.escape, _FORMAT_1_PREFIXES)) + ")")
+    return {old.sub(lambda m: _FORMAT_1_PREFIXES[m[0]], name): t for name, t in tensors.items()}

@@ -15,14 +15,14 @@ from torch import Tensor
 
 from storyray.data.story import printable
 from storyray.errors import StoryrayError, catching_memory_errors, diverged
-from storyray.storage import Place, Remote, writing
+from storyray.storage import RemotePath, StoragePath, writing
 
 _CRC = "crc32"
 
 
-def write_atomically(path: Place, content: bytes | str) -> None:
+def write_atomically(path: StoragePath, content: bytes | str) -> None:
     content = content.encode() if isinstance(content, str) else content
-    if isinstance(path, Remote):
+    if isinstance(path, RemotePath):
         with writing(path):
             path.write_bytes(content)
         return
@@ -42,7 +42,7 @@ def write_atomically(path: Place, content: bytes | str) -> None:
 
 
 @contextmanager
-def staged(folder: Place) -> Iterator[tuple[Path, Callable[[], None]]]:
+def staged(folder: StoragePath) -> Iterator[tuple[Path, Callable[[], None]]]:
     """A folder on a disk for files that grow, which a bucket's cannot, and a call that copies them
     to `folder`. Leaving does too. A folder that is on a disk stands for itself."""
     if isinstance(folder, Path):
@@ -63,18 +63,18 @@ def staged(folder: Place) -> Iterator[tuple[Path, Callable[[], None]]]:
         publish()
 
 
-def write_json(path: Place, value: Any) -> None:
+def write_json(path: StoragePath, value: Any) -> None:
     write_atomically(path, json.dumps(value, indent=2, ensure_ascii=False) + "\n")
 
 
-def read_text(path: Place) -> str:
+def read_text(path: StoragePath) -> str:
     try:
         return path.read_bytes().decode()
     except (OSError, UnicodeDecodeError) as error:
         raise damaged(path, error) from None
 
 
-def read_story_lines(path: Place) -> list[Any]:
+def read_story_lines(path: StoragePath) -> list[Any]:
     """JSON Lines of stories. In a stranger's run, their sentences could drive a terminal."""
     try:
         records = [json.loads(line) for line in read_text(path).split("\n") if line]
@@ -83,14 +83,16 @@ def read_story_lines(path: Place) -> list[Any]:
         raise damaged(path, error) from None
 
 
-def read_json(path: Place) -> Any:
+def read_json(path: StoragePath) -> Any:
     try:
         return json.loads(read_text(path))
     except json.JSONDecodeError as error:
         raise damaged(path, error) from None
 
 
-def write_tensors(path: Place, tensors: Mapping[str, Tensor], notes: Mapping[str, Any]) -> None:
+def write_tensors(
+    path: StoragePath, tensors: Mapping[str, Tensor], notes: Mapping[str, Any]
+) -> None:
     # Copied, because on a GPU an LSTM's weights are views of one buffer, which safetensors refuses.
     copies = {
         name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in tensors.items()
@@ -103,7 +105,7 @@ def write_tensors(path: Place, tensors: Mapping[str, Tensor], notes: Mapping[str
     write_atomically(path, save(copies, {"storyray": json.dumps({**notes, _CRC: _crc(copies)})}))
 
 
-def read_tensors(path: Place) -> tuple[dict[str, Tensor], dict[str, Any]]:
+def read_tensors(path: StoragePath) -> tuple[dict[str, Tensor], dict[str, Any]]:
     try:
         content = path.read_bytes()
         tensors = dict(sorted(load(content).items()))
@@ -125,7 +127,7 @@ def _crc(tensors: Mapping[str, Tensor]) -> int:
 
 
 @contextmanager
-def stored(path: Place) -> Iterator[tuple[dict[str, Tensor], dict[str, Any]]]:
+def stored(path: StoragePath) -> Iterator[tuple[dict[str, Tensor], dict[str, Any]]]:
     """As `read_tensors`, for building a network. One that does not fit its notes is damaged."""
     try:
         with catching_memory_errors():
@@ -134,5 +136,5 @@ def stored(path: Place) -> Iterator[tuple[dict[str, Tensor], dict[str, Any]]]:
         raise damaged(path, error) from None
 
 
-def damaged(path: Place, error: Exception | str) -> StoryrayError:
+def damaged(path: StoragePath, error: Exception | str) -> StoryrayError:
     return StoryrayError(f"{path} is missing or damaged ({error}).")

@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 
 from storyray.errors import StoryrayError
 from storyray.runs.files import write_atomically
-from storyray.storage import Place, Remote
+from storyray.storage import RemotePath, StoragePath
 
 log = logging.getLogger(__name__)
 
@@ -23,11 +23,11 @@ _BEAT_SECONDS, _BEATS_MISSED = 2.0, 4
 
 
 class InUse(StoryrayError):
-    def __init__(self, folder: Place) -> None:
+    def __init__(self, folder: StoragePath) -> None:
         super().__init__(f"Another process is training in {folder}.")
 
 
-def is_vacant(folder: Place) -> bool:
+def is_vacant(folder: StoragePath) -> bool:
     """Missing, empty, or left by a start that died before it wrote its record."""
     if not folder.exists():
         return True
@@ -35,8 +35,8 @@ def is_vacant(folder: Place) -> bool:
     return folder.is_dir() and (not names or (LOCK in names and names.isdisjoint(_SIGNS_OF_WORK)))
 
 
-def locked(folder: Place) -> AbstractContextManager[None]:
-    return _leased(folder) if isinstance(folder, Remote) else _held(folder)
+def locked(folder: StoragePath) -> AbstractContextManager[None]:
+    return _leased(folder) if isinstance(folder, RemotePath) else _held(folder)
 
 
 @contextmanager
@@ -53,7 +53,7 @@ def _held(folder: Path) -> Iterator[None]:
 
 
 @contextmanager
-def _leased(folder: Remote) -> Iterator[None]:
+def _leased(folder: RemotePath) -> Iterator[None]:
     """A bucket has no locks, so the holder keeps rewriting a file, and one that stands still is a
     dead holder's. No two machines' clocks are compared."""
     file, owner = folder / LOCK, uuid.uuid4().hex.encode()
@@ -76,7 +76,7 @@ def _leased(folder: Remote) -> Iterator[None]:
         keeper.join()
 
 
-def _renew(file: Remote, owner: bytes, done: threading.Event) -> None:
+def _renew(file: RemotePath, owner: bytes, done: threading.Event) -> None:
     while True:
         leaving = done.wait(_BEAT_SECONDS)
         with suppress(StoryrayError):  # an outage is reported by the writes that matter
@@ -90,7 +90,7 @@ def _renew(file: Remote, owner: bytes, done: threading.Event) -> None:
             return
 
 
-def _read(file: Remote) -> bytes:
+def _read(file: RemotePath) -> bytes:
     with suppress(FileNotFoundError):
         return file.read_bytes()
     return b""

@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from storyray.runs.files import read_text, staged, write_atomically
-from storyray.storage import Place, writing
+from storyray.storage import StoragePath, writing
 
 Row = dict[str, Any]
 _LABELS = ("phase", "step", "time")
 
-TROUBLES = {
+PROBLEMS = {
     "collapsed": "The generator collapsed by step {step}: its endings have under half the variety "
     "that they began with. Lower adversarial.learning_rate, or raise adversarial.teacher_forcing.",
     "drifted": "The generator drifted from human text by step {step}: its perplexity passed "
@@ -32,11 +32,11 @@ TROUBLES = {
 
 @dataclass(frozen=True)
 class Metrics:
-    run: Place
+    run: StoragePath
     phases: Sequence[str]
 
     @property
-    def file(self) -> Place:
+    def file(self) -> StoragePath:
         return self.run / "metrics.jsonl"
 
     def rows(self) -> list[Row]:
@@ -48,12 +48,12 @@ class Metrics:
                 rows.append(json.loads(line))
         return rows
 
-    def troubles(self) -> list[str]:
+    def problems(self) -> list[str]:
         """What went wrong in the adversarial phase, each with the step at which it first did."""
         rows = self.rows()
         return [
             message.format(step=steps[0])
-            for name, message in TROUBLES.items()
+            for name, message in PROBLEMS.items()
             if (steps := [row["step"] for row in rows if row.get(f"validation/{name}")])
         ]
 
@@ -104,7 +104,7 @@ class MetricsWriter:
         with writing(self._plots):
             self._events.write_event(event)
 
-    def store(self) -> None:
+    def flush(self) -> None:
         """To be called before a checkpoint, whose rows must not be lost when it is not."""
         self._publish()
 

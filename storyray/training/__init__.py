@@ -1,1 +1,1 @@
-"""The three phases, written against the `Crew` interface. Nothing here knows of Ray."""
+"""What training shares between the two papers: the phase interface, its loop, the best model."""

@@ -1,118 +1,122 @@
-"""The ending generator's three phases, as lessons of a course."""
+"""The one training loop: it steps, logs, validates and checkpoints each phase of a run."""
 
+import contextlib
+import logging
+import math
+import time
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
-from storyray.config.endings import ResourceSettings
-from storyray.data.preparation import Splits
-from storyray.models.beam import beam_search
-from storyray.models.hardware import Hardware
-from storyray.models.policy import Policy
-from storyray.runs.endings import EndingRun
-from storyray.training.adversarial import Adversarial
-from storyray.training.course import Course, Lesson
-from storyray.training.crew import Crew, Judging
-from storyray.training.discrimination import Discrimination
-from storyray.training.likelihood import Likelihood
-from storyray.training.making import new_discriminator, new_policy
-from storyray.training.meter import Meter
-from storyray.training.phase import Phase, Workbench
-from storyray.training.progress import Progress, format_sample
-from storyray.training.team import Team
-from storyray.training.watch import Keeper, Watch
+import torch
+
+from storyray.errors import diverged
+from storyray.models.weights import under, within
+from storyray.rewards.process import closing_functions
+from storyray.runs.checkpoints import Checkpoint
+from storyray.runs.run import Run
+from storyray.training.data_parallel import DistContext
+from storyray.training.phase import Phase
+from storyray.training.progress import Progress
+
+log = logging.getLogger(__name__)
 
 
-class Trainer:
-    """One of the team."""
+@dataclass(frozen=True)
+class TrainLoop:
+    """Every data-parallel rank runs this. Only the main rank writes to the run and reports."""
 
-    def __init__(
-        self,
-        run: EndingRun,
-        splits: Splits,
-        team: Team,
-        hire: Callable[[Policy, Judging], Crew],
-        report: Callable[[Progress], None],
+    run: Run[Any, Any]
+    dist: DistContext
+    report: Callable[[Progress], None]
+
+    @closing_functions()
+    def fit(
+        self, make_phase: Callable[[str, int], Phase], resumed: bool, until: str | None
     ) -> None:
-        """`hire` is called once, when a crew is first needed, with networks of the right shapes."""
-        self._run, self._report, self._tokenizer = run, report, run.tokenizer
-        settings = run.settings
-        hardware = Hardware.detect(team.device, settings.precision)
-        self._bench = Workbench(settings, splits, team, hardware, Meter(team))
-        self._hire = hire
-        self._crew: Crew | None = None
+        """Trains the unfinished phases up to `until`, each from its latest checkpoint.
 
-    def train(self, resumed: bool = False, until: str | None = None) -> None:
-        Course(self._run, self._bench.team, self._report).follow(self._lesson, resumed, until)
+        `make_phase` is given a phase's name and the number of its steps that are done. `resumed`
+        says that the run existed before, even if it never reached a checkpoint.
+        """
+        for number, name in enumerate(self.run.unfinished_phases(until=until)):
+            checkpoint = self.run.checkpoints.latest(name)
+            start = checkpoint.step if checkpoint else 0
+            if number == 0 and (start or resumed):
+                log.info(f"Resuming from {name} step {start}.")
+            phase = make_phase(name, start)
+            if checkpoint:
+                for part, holder in _stateful_parts(phase).items():
+                    holder.load_state_dict(within(part, checkpoint.tensors))
+            elapsed = float(checkpoint.tensors["seconds"]) if checkpoint else 0.0
+            self.dist.barrier()  # every rank has read the folder before the main rank changes it
+            self._fit_phase(name, phase, start, began=time.monotonic() - elapsed)
+            self.dist.barrier()  # the models are saved before any rank loads them
 
-    def _lesson(self, name: str, start: int) -> Lesson:
-        bench, phase = self._bench, self._phase(name, start)
-        watch = (
-            Keeper(bench, phase, self._tokenizer, self._run.space, self._run.metric_version)
-            if isinstance(phase, Adversarial)
-            else Watch(bench, phase)
-        )
-        return _WatchedPhase(bench, phase, watch, self._run)
-
-    def _phase(self, name: str, start: int) -> Phase:
-        bench, networks = self._bench, self._run.networks
-        if name == "mle":
-            return Likelihood(bench, new_policy(bench.settings, self._tokenizer))
-        policy = networks.load_policy("mle")
-        if name == "discriminator":
-            network = new_discriminator(bench.settings, policy, self._tokenizer, bench.splits.train)
-        else:
-            network = networks.load_discriminator("mle")
-        judging = Judging(network, bench.settings.rewards, self._tokenizer)
-        self._crew = self._crew or self._hire(policy, judging)
-        kind = Discrimination if name == "discriminator" else Adversarial
-        return kind(bench, policy, network, self._crew, start)
-
-
-class _WatchedPhase(Lesson):
-    def __init__(self, bench: Workbench, phase: Phase, watch: Watch, run: EndingRun) -> None:
-        self._bench, self._phase, self._watch = bench, phase, watch
-        self._networks, self._tokenizer = run.networks, run.tokenizer
-        self.steps, self.every, self.meter = phase.steps, watch.every, bench.meter
-        self.state = {**phase.state, **watch.state}
-
-    def begin(self) -> dict[str, float]:
-        return self._watch.begin()
-
-    def step(self, index: int) -> None:
-        self._phase.step(index)
-
-    def figures(self, steps: int) -> dict[str, float]:
-        metrics = self.meter.read(steps)
-        return metrics | idle_shares(metrics, self._bench.settings.resources)
-
-    def validate(self, done: int) -> dict[str, float]:
-        return self._watch.validate(done)
-
-    def consider(self, done: int, figures: Mapping[str, float]) -> None:
-        self._watch.consider(done, figures)
-
-    def sample(self) -> str:
-        held_out, limits = self._bench.splits.validation, self._bench.settings.data
-        context = held_out.corpus.contexts(held_out.corpus.endings[:1], limits.max_context_tokens)
-        device = self._bench.team.device
-        best = beam_search(self._phase.policy, context.to(device), 1, limits.ending_length)
-        ending = self._tokenizer.decode(best.tokens[0, 0].tolist())
-        return format_sample(held_out.stories[0][-2], ending)
-
-    def conclude(self) -> dict[str, float]:
-        return self._watch.conclude()
-
-    def save(self) -> None:
-        self._phase.save(self._networks)
+    def _fit_phase(self, name: str, phase: Phase, start: int, began: float) -> None:
+        run, steps, best, every = self.run, phase.steps, phase.best, phase.validate_every
+        last_logged, last_saved, settings = start, time.monotonic(), run.settings.logging
+        main = self.dist.is_main
+        with run.metrics.writer(name, start) if main else contextlib.nullcontext() as writer:
+            if best and start == 0:
+                best.start(validation := phase.evaluate("validation"))
+                if writer:
+                    writer.append(0, _prefixed(validation))
+            for step in range(start + 1, steps + 1):
+                with phase.meter.timing("step"):
+                    phase.step(step - 1)
+                validating = step % every == 0 or step == steps
+                if validating or step % settings.every == 0:
+                    metrics, last_logged = phase.train_metrics(step - last_logged), step
+                    if validating:
+                        metrics |= _prefixed(validation := _validate(phase, step))
+                    if best and step % every == 0:
+                        best.update(step, validation)
+                    if writer:
+                        writer.append(step, metrics)
+                        sample = phase.sample() if validating else None
+                        self.report(Progress(name, step, steps, metrics, sample))
+                now = time.monotonic()
+                if writer and (now - last_saved >= settings.checkpoint_seconds or step == steps):
+                    writer.flush()
+                    run.checkpoints.save(_checkpoint(name, step, phase, now - began))
+                    last_saved = now
+        # A last step between two checks competes only now, so it stays out of the checkpoint. A run
+        # that is later given more steps then chooses among the same models as an unbroken one.
+        if best and steps % every:
+            best.update(steps, validation if start < steps else _validate(phase, steps))
+        test = partial(phase.evaluate, "test")
+        results = best.finalize(steps, test) if best else test()
+        _raise_if_diverged(results, lambda value: not math.isfinite(value))
+        if main:
+            phase.save()
+            run.finish(name, {"steps": steps, "seconds": time.monotonic() - began, **results})
 
 
-def idle_shares(metrics: Mapping[str, float], resources: ResourceSettings) -> dict[str, float]:
-    """The share of a step in which each role had nothing to do. Add to the least idle role."""
-    if "seconds/waiting" not in metrics:
-        return {}
-    step, trainers = metrics["seconds/step"], resources.trainers.count
-    busy = {  # the seconds are for each trainer's share of the work
-        "samplers": metrics["seconds/sampling"] * trainers / resources.samplers.count,
-        "scorers": metrics["seconds/scoring"] * trainers / resources.scorers.count,
-        "trainers": step - metrics["seconds/waiting"],
-    }
-    return {f"idle/{role}": max(0, 1 - seconds / step) for role, seconds in busy.items()}
+def _validate(phase: Phase, step: int) -> dict[str, float]:
+    metrics = phase.evaluate("validation")
+    _raise_if_diverged(metrics, math.isnan)  # an infinite perplexity is only drift, which is named
+    return metrics | (phase.best.check(step, metrics) if phase.best else {})
+
+
+def _raise_if_diverged(metrics: Mapping[str, float], is_bad: Callable[[float], bool]) -> None:
+    """The last update can ruin a model, and no later gradient would show it."""
+    for name, value in metrics.items():
+        if is_bad(value):
+            raise diverged(f"the held-out {name}")
+
+
+def _prefixed(validation: Mapping[str, float]) -> dict[str, float]:
+    return {f"validation/{name}": value for name, value in validation.items()}
+
+
+def _stateful_parts(phase: Phase) -> dict[str, Any]:
+    return {**phase.state, **({"best": phase.best} if phase.best else {})}
+
+
+def _checkpoint(name: str, step: int, phase: Phase, seconds: float) -> Checkpoint:
+    tensors = {"seconds": torch.tensor(seconds)}
+    for part, holder in _stateful_parts(phase).items():
+        tensors |= under(part, holder.state_dict())
+    return Checkpoint(name, step, tensors)

@@ -1,45 +1,63 @@
-"""Gathers a trainer's figures between one row of metrics and the next."""
+"""Accumulates training metrics between one logged row and the next."""
 
 import time
-from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from storyray.training.team import Team
+from storyray.training.data_parallel import DistContext
+
+
+class Mean(NamedTuple):
+    """A metric as a sum and a count, so that steps and ranks can be averaged exactly."""
+
+    total: float | Tensor
+    size: float | Tensor = 1
 
 
 class Meter:
-    """Every trainer must record the same names, since `read` adds them up across the team."""
+    """Running sums of metrics. Tensors stay on their device until `read`, so adding never syncs.
 
-    def __init__(self, team: Team) -> None:
-        self._team = team
-        self._sums: dict[str, list[float]] = defaultdict(lambda: [0.0, 0.0])
+    Every rank must add the same names, because `read` sums them across ranks.
+    """
 
-    def add(self, name: str, total: float | Tensor, count: float | Tensor = 1) -> None:
-        """The figure will be the sum of the totals over the sum of the counts."""
-        sums = self._sums[name]
-        sums[0] += total.item() if isinstance(total, Tensor) else total
-        sums[1] += float(count)
+    def __init__(self, dist: DistContext) -> None:
+        self._dist = dist
+        self._sums: dict[str, Mean] = {}
 
-    def spend(self, name: str, seconds: float) -> None:
-        """Counts towards `seconds/name`, which is given for each step of a trainer."""
-        self.add(f"seconds/{name}", seconds, count=0)
+    def add(self, name: str, total: float | Tensor, size: float | Tensor = 1) -> None:
+        """The logged value will be the sum of the totals over the sum of the sizes."""
+        total = total.detach().double() if isinstance(total, Tensor) else total
+        so_far = self._sums.get(name, Mean(0.0, 0))
+        self._sums[name] = Mean(so_far.total + total, so_far.size + size)
+
+    def update(self, metrics: Mapping[str, Mean]) -> None:
+        for name, mean in metrics.items():
+            self.add(name, *mean)
+
+    def add_seconds(self, name: str, seconds: float) -> None:
+        """Adds to `seconds/name`, which is logged as the time in one step of one rank."""
+        self.add(f"seconds/{name}", seconds, size=0)
 
     @contextmanager
     def timing(self, name: str) -> Iterator[None]:
         start = time.perf_counter()
         yield
-        self.spend(name, time.perf_counter() - start)
+        self.add_seconds(name, time.perf_counter() - start)
 
     def read(self, steps: int = 1) -> dict[str, float]:
-        """The team's figures since the last reading, which was `steps` ago."""
-        names = sorted(self._sums)
-        local = torch.tensor([self._sums[name] for name in names], dtype=torch.float64)
-        self._sums.clear()
+        """Returns the means over all ranks of the `steps` since the last reading, and resets."""
+        names, dist = sorted(self._sums), self._dist
+        parts = (part for name in names for part in self._sums.pop(name))
+        local = torch.stack(
+            [torch.as_tensor(x, dtype=torch.float64).to(dist.device) for x in parts]
+        )
         return {
-            name: total / (steps * self._team.size if name.startswith("seconds/") else count)
-            for name, (total, count) in zip(names, self._team.sum(local).tolist(), strict=True)
+            name: total / (steps * dist.world_size if name.startswith("seconds/") else size)
+            for name, (total, size) in zip(
+                names, dist.all_reduce(local).view(-1, 2).tolist(), strict=True
+            )
         }

@@ -1,42 +1,52 @@
-"""What the training loop needs from a phase, and what a phase is given."""
+"""The interface between the training loop and a phase of either system."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Literal, Protocol
 
-from storyray.config.endings import EndingSettings
-from storyray.data.preparation import HeldOut, Splits
-from storyray.models.hardware import Hardware
-from storyray.models.policy import Policy
-from storyray.runs.networks import Networks
-from storyray.training.course import Stateful
+from torch import Tensor
+
+from storyray.training.best_model import BestModelTracker
 from storyray.training.meter import Meter
-from storyray.training.team import Team
+
+Split = Literal["validation", "test"]
 
 
-@dataclass(frozen=True)
-class Workbench:
-    """What every phase works with."""
+class Stateful(Protocol):
+    """Anything that a checkpoint can save and restore."""
 
-    settings: EndingSettings
-    splits: Splits
-    team: Team
-    hardware: Hardware
-    meter: Meter
+    def state_dict(self) -> Mapping[str, Tensor]: ...
+
+    def load_state_dict(self, state: Mapping[str, Tensor], /) -> Any: ...
 
 
-class Phase(Protocol):
+class Phase(ABC):
+    """One stage of training, such as MLE pre-training or DDPG. `TrainLoop` runs it."""
+
     steps: int
-    policy: Policy
+    validate_every: int
+    meter: Meter
+    state: Mapping[str, Stateful]
+    """Everything that changes from step to step. A checkpoint stores each part under its name."""
+    best: BestModelTracker | None = None
+    """Chooses the model to save. A phase that has none saves its last model."""
 
-    @property
-    def state(self) -> Mapping[str, Stateful]:
-        """All that changes from step to step: what a checkpoint holds."""
-
+    @abstractmethod
     def step(self, index: int) -> None:
-        """Trains, and tells the meter how it went."""
+        """Takes one training step, and adds its metrics to `meter`."""
 
-    def measure(self, held_out: HeldOut) -> dict[str, float]:
-        """Changes nothing, so how often it is called has no effect on the weights."""
+    @abstractmethod
+    def evaluate(self, split: Split) -> dict[str, float]:
+        """Measures the model on held-out stories, with no effect on training."""
 
-    def save(self, networks: Networks) -> None: ...
+    @abstractmethod
+    def sample(self) -> str:
+        """Returns one line of the model's output, for the progress display."""
+
+    @abstractmethod
+    def save(self) -> None:
+        """Writes the model into the run folder."""
+
+    def train_metrics(self, steps: int) -> dict[str, float]:
+        """Returns the mean metrics of the `steps` since the last call."""
+        return self.meter.read(steps)

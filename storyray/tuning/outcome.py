@@ -7,20 +7,20 @@ from functools import cached_property
 from statistics import fmean
 from typing import Any
 
-from storyray.config.sweep import Range, Sweep, describe, shown
 from storyray.evaluation.estimates import MIN_STORIES
-from storyray.evaluation.table import Rows
-from storyray.storage import Place
-from storyray.tuning.ledger import Score, Trial
+from storyray.evaluation.tables import Rows
+from storyray.storage import StoragePath
+from storyray.tuning.store import Score, Trial
+from storyray.tuning.sweep import Range, Sweep, describe, shown
 
 _TIERS = {"finished": 0, "reverted": 0, "stopped": 1, "unfinished": 2, "failed": 3}
 
 
 @dataclass(frozen=True)
-class Outcome:
+class SweepResult:
     sweep: Sweep
     trials: Sequence[Trial]
-    folder: Place
+    folder: StoragePath
 
     @cached_property
     def ranked(self) -> list[Trial]:

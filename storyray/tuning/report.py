@@ -5,19 +5,19 @@ import math
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-from storyray.config.sweep import Range, shown
 from storyray.data.story import printable
 from storyray.evaluation import plots
 from storyray.evaluation.report import render
-from storyray.tuning.outcome import Outcome
+from storyray.tuning.outcome import SweepResult
+from storyray.tuning.sweep import Range, shown
 
 _NAMED = 8
 _PANELS_IN_A_ROW = 3
 
 
-def render_sweep(outcome: Outcome) -> str:
+def render_sweep(outcome: SweepResult) -> str:
     section = {
-        "template": "sweep.html",
+        "template": "tuning/report.html",
         "names": [printable(outcome.folder.name)],
         "metric": outcome.sweep.metric,
         "ranking": outcome.table(),
@@ -30,7 +30,7 @@ def render_sweep(outcome: Outcome) -> str:
 
 
 @rc_context(plots.STYLE)
-def _curves(outcome: Outcome) -> str:
+def _curves(outcome: SweepResult) -> str:
     figure = Figure((11, 4), layout="constrained")
     axes = figure.subplots()
     for rank, trial in enumerate(trial for trial in outcome.ranked if trial.curve):
@@ -47,7 +47,7 @@ def _curves(outcome: Outcome) -> str:
 
 
 @rc_context(plots.STYLE)
-def _scatter(outcome: Outcome) -> str:
+def _scatter(outcome: SweepResult) -> str:
     space = outcome.sweep.space
     columns = min(len(space), _PANELS_IN_A_ROW)
     rows = math.ceil(len(space) / columns)

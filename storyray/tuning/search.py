@@ -11,9 +11,9 @@ from optuna.distributions import (
     IntDistribution,
 )
 
-from storyray.config.sweep import Range, Sweep
 from storyray.models.randomness import derive_seed
-from storyray.tuning.ledger import Trial
+from storyray.tuning.store import Trial
+from storyray.tuning.sweep import Range, Sweep
 
 _RANDOM_AT_FIRST = 5
 
@@ -30,10 +30,14 @@ def suggest(sweep: Sweep, number: int, earlier: Sequence[Trial]) -> dict[str, An
     sampler = optuna.samplers.TPESampler(n_startup_trials=_RANDOM_AT_FIRST, seed=seed)
     study = optuna.create_study(sampler=sampler, direction="maximize")
     ended = [trial for trial in earlier if trial.status != "unfinished"]
-    merits = {trial.number: sweep.sign * trial.score.value for trial in ended if trial.score}
-    for trial in ended if merits else ():
-        merit = merits.get(trial.number, min(merits.values()))  # a failure is as bad as the worst
-        study.add_trial(optuna.create_trial(params=trial.values, distributions=space, value=merit))
+    objectives = {trial.number: sweep.sign * trial.score.value for trial in ended if trial.score}
+    for trial in ended if objectives else ():
+        objective = objectives.get(
+            trial.number, min(objectives.values())
+        )  # a failure is as bad as the worst
+        study.add_trial(
+            optuna.create_trial(params=trial.values, distributions=space, value=objective)
+        )
     return dict(study.ask(space).params)
 
 

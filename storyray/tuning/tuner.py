@@ -14,27 +14,27 @@ from ray import tune
 from ray.tune.schedulers import ASHAScheduler
 from ray.tune.search import Searcher
 
-from storyray.config.sweep import Sweep, describe
-from storyray.distributed.capacity import await_room, read_capacity
-from storyray.distributed.memory import watching_memory
-from storyray.distributed.placement import trial_slots
+from storyray.distributed.actors.memory_kills import watching_memory
+from storyray.distributed.cluster.capacity import await_room, read_capacity
+from storyray.distributed.cluster.placement import trial_slots
 from storyray.distributed.session import environment
 from storyray.errors import OutOfMemory, StoryrayError
-from storyray.runs.memory import memory_advice
-from storyray.tuning.ledger import Ledger, Score, Trial
+from storyray.systems.out_of_memory import memory_advice
+from storyray.tuning.pretraining import how_to_continue_sweep
 from storyray.tuning.search import suggest
-from storyray.tuning.sharing import how_to_continue_sweep
-from storyray.tuning.trial import MERIT, PERCENT, run_trial
+from storyray.tuning.store import Score, SweepStore, Trial
+from storyray.tuning.sweep import Sweep, describe
+from storyray.tuning.trial import OBJECTIVE, PERCENT, run_trial
 
 log = logging.getLogger(__name__)
 
 _RESTARTS = 3  # of a trial whose process died, as on a spot instance
 
 
-def trials_left(sweep: Sweep, ledger: Ledger, again: bool = True) -> list[int]:
+def trials_left(sweep: Sweep, store: SweepStore, again: bool = True) -> list[int]:
     """Failed ones are tried `again`, since the cause may have been a disk or a bucket."""
     open_ = ("unfinished", "failed") if again else ("unfinished",)
-    ended = {trial.number for trial in ledger.trials() if trial.status not in open_}
+    ended = {trial.number for trial in store.trials() if trial.status not in open_}
     return [number for number in range(sweep.trials) if number not in ended]
 
 
@@ -51,16 +51,16 @@ def fit_trials(sweep: Sweep) -> tuple[dict[str, float], int]:
     return resources, trial_slots(wanted.cpus, gpus, capacity)
 
 
-def run_trials(sweep: Sweep, ledger: Ledger) -> None:
+def run_trials(sweep: Sweep, store: SweepStore) -> None:
     """Until all have ended or the time is spent."""
-    left, (resources, slots) = trials_left(sweep, ledger), fit_trials(sweep)
+    left, (resources, slots) = trials_left(sweep, store), fit_trials(sweep)
     slots, minutes = min(slots, len(left)), sweep.how.budget.minutes
     log.info(
         f"{len(left)} trials to run, {slots} at a time, each with {resources['CPU']:g} CPU and "
         f"{resources['GPU']:g} GPU."
     )
-    clerk = _Clerk(sweep, ledger)
-    trainable = partial(run_trial, sweep, ledger, "cuda" if resources["GPU"] else "cpu")
+    recorder = _RecordTrials(sweep, store)
+    trainable = partial(run_trial, sweep, store, "cuda" if resources["GPU"] else "cpu")
     variables = {
         "RAY_CHDIR_TO_TRIAL_DIR": "0",  # a reward function may open files in the working folder
         "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
@@ -72,13 +72,13 @@ def run_trials(sweep: Sweep, ledger: Ledger) -> None:
         tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
         environment(variables),
         contextlib.redirect_stdout(io.StringIO()),  # Tune prints a banner even when silent
-        _stopping_for_memory(sweep, ledger) as check_memory,
+        _stopping_for_memory(sweep, store) as check_memory,
     ):
         tune.Tuner(
             tune.with_resources(lambda config: trainable(config), resources),
             tune_config=tune.TuneConfig(
-                search_alg=_Issuer(clerk, left),
-                scheduler=_scheduler(sweep, list(clerk.trials.values())),
+                search_alg=_ResumableSearcher(recorder, left),
+                scheduler=_scheduler(sweep, list(recorder.trials.values())),
                 num_samples=len(left),
                 max_concurrent_trials=slots,
                 time_budget_s=minutes and 60 * minutes,
@@ -86,12 +86,12 @@ def run_trials(sweep: Sweep, ledger: Ledger) -> None:
             ),
             run_config=tune.RunConfig(
                 storage_path=scratch,
-                callbacks=[_MemoryCheck(check_memory), clerk],
+                callbacks=[_MemoryCheck(check_memory), recorder],
                 verbose=0,
                 failure_config=tune.FailureConfig(max_failures=_RESTARTS),
             ),
         ).fit()
-    if left := trials_left(sweep, ledger, again=False):
+    if left := trials_left(sweep, store, again=False):
         if minutes is None or time.monotonic() - began < 60 * minutes:
             raise KeyboardInterrupt  # which Tune caught, to stop its trials
         log.warning(
@@ -100,7 +100,7 @@ def run_trials(sweep: Sweep, ledger: Ledger) -> None:
 
 
 @contextlib.contextmanager
-def _stopping_for_memory(sweep: Sweep, ledger: Ledger) -> Iterator[Callable[[], None]]:
+def _stopping_for_memory(sweep: Sweep, store: SweepStore) -> Iterator[Callable[[], None]]:
     """Ends the sweep when a node's memory is spent, since the next trials would spend it again."""
     try:
         with watching_memory() as check_memory:
@@ -108,7 +108,7 @@ def _stopping_for_memory(sweep: Sweep, ledger: Ledger) -> Iterator[Callable[[], 
     except OutOfMemory as error:
         *_, last = sweep.base.PHASES
         raise StoryrayError(
-            f"{memory_advice(error, sweep.base, last)} {how_to_continue_sweep(sweep, ledger)} Or "
+            f"{memory_advice(error, sweep.base, last)} {how_to_continue_sweep(sweep, store)} Or "
             "raise trial.cpus, so that fewer trials run at once: the sweep then resumes in place."
         ) from None
 
@@ -126,22 +126,22 @@ class _MemoryCheck(tune.Callback):
 def _scheduler(sweep: Sweep, earlier: list[Trial]) -> ASHAScheduler:
     """It is shown the trials that have ended, so that a resumed sweep is as strict as before."""
     asha = sweep.how.asha
-    scheduler: Any = ASHAScheduler(PERCENT, MERIT, "max", 100, 100 * asha.grace, asha.reduction)  # type: ignore[arg-type]
+    scheduler: Any = ASHAScheduler(PERCENT, OBJECTIVE, "max", 100, 100 * asha.grace, asha.reduction)  # type: ignore[arg-type]
     for trial in (trial for trial in earlier if trial.status not in ("unfinished", "failed")):
         stand_in = SimpleNamespace(trial_id=f"earlier {trial.number}")
         scheduler.on_trial_add(None, stand_in)
         for score in trial.curve:
-            result = {PERCENT: 100 * score.step / score.steps, MERIT: sweep.sign * score.value}
+            result = {PERCENT: 100 * score.step / score.steps, OBJECTIVE: sweep.sign * score.value}
             scheduler.on_trial_result(None, stand_in, result)
     return scheduler  # type: ignore[no-any-return]
 
 
-class _Clerk(tune.Callback):
+class _RecordTrials(tune.Callback):
     """Keeps the ledger, and says what happens."""
 
-    def __init__(self, sweep: Sweep, ledger: Ledger) -> None:
-        self._sweep, self._ledger = sweep, ledger
-        self.trials = {trial.number: trial for trial in ledger.trials()}
+    def __init__(self, sweep: Sweep, store: SweepStore) -> None:
+        self._sweep, self._store = sweep, store
+        self.trials = {trial.number: trial for trial in store.trials()}
 
     def open(self, number: int) -> Trial:
         verb = "resumes" if number in self.trials else "starts"
@@ -186,19 +186,19 @@ class _Clerk(tune.Callback):
         return f"step {score.step} of {score.steps}, with {self._sweep.metric} {score.value:.4g}"
 
     def _note(self, trial: Trial, news: str) -> None:
-        self._ledger.record(trial)
+        self._store.record(trial)
         log.info(f"Trial {trial.number} {news}.")
 
 
-class _Issuer(Searcher):
-    def __init__(self, clerk: _Clerk, numbers: list[int]) -> None:
-        super().__init__(MERIT, "max")
-        self._clerk, self._numbers = clerk, iter(numbers)
+class _ResumableSearcher(Searcher):
+    def __init__(self, recorder: _RecordTrials, numbers: list[int]) -> None:
+        super().__init__(OBJECTIVE, "max")
+        self._recorder, self._numbers = recorder, iter(numbers)
 
     def suggest(self, trial_id: str) -> Any:
         if (number := next(self._numbers, None)) is None:
             return Searcher.FINISHED
-        return {"number": number, "values": list(self._clerk.open(number).values.items())}
+        return {"number": number, "values": list(self._recorder.open(number).values.items())}
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
         """The clerk has seen to it."""

@@ -8,10 +8,12 @@ import torch
 
 import storyray as api
 from storyray.config.limits import check_limits
-from storyray.config.loading import load_settings, stored_settings, to_yaml
-from storyray.distributed import preflight
+from storyray.config.loading import stored_settings, to_yaml
+from storyray.distributed.cluster import preflight
+from storyray.endings.settings import EndingSettings
 from storyray.errors import StoryrayError
-from storyray.runs.replacing import is_free
+from storyray.systems.recipes import load_settings
+from storyray.systems.replacing import is_free
 from tests.local import TINY
 
 
@@ -86,14 +88,16 @@ def test_a_run_that_trained_with_a_setting_above_its_limit_opens_and_resumes(tmp
     settings = load_settings("smoke", ["mle.batch_size=100000000"])
     (tmp_path / "settings.yaml").write_text(to_yaml(settings))
 
-    check_limits(stored := stored_settings(tmp_path / "settings.yaml"), has_trained=True)
+    check_limits(
+        stored := stored_settings(EndingSettings, tmp_path / "settings.yaml"), has_trained=True
+    )
     assert stored == settings
 
 
 @pytest.mark.parametrize(
     ("command", "last_step"),
     [
-        (api.create_study, "storyray.evaluation.study.sheets.save_key"),
+        (api.create_study, "storyray.endings.evaluation.study_sheets.save_key"),
         (api.export, "storyray.api.export.model_card"),
         (lambda run, out: api.workspace(out), "shutil.copy"),
     ],

@@ -7,10 +7,10 @@ import pytest
 
 from storyray import StoryrayError, evaluate, generate
 from storyray.data.sample import sample_stories
-from storyray.evaluation.results import Evaluation
-from storyray.evaluation.text import distinct
-from storyray.runs.endings import EndingRun
-from storyray.runs.writer import Writer
+from storyray.endings.evaluation.results import Evaluation
+from storyray.endings.evaluation.text_metrics import distinct
+from storyray.endings.inference import EndingModel
+from storyray.endings.run import EndingRun
 from tests.command import storyray
 from tests.degenerate import WRITERS, spoil
 from tests.local import TRAINED, train_locally
@@ -130,14 +130,14 @@ def test_a_judge_and_an_encoder_are_named_and_the_judge_has_a_say(run, tmp_path)
 
 @pytest.mark.parametrize("writer", WRITERS)
 def test_a_degenerate_writer_is_told_that_it_made_the_endings_worse(run, writer, monkeypatch):
-    write, stages = Writer.write, []
+    write, stages = EndingModel.write, []
 
     def spoil_the_second_stage(model, contexts, sampling=None):
         stages.append(model)
         endings = write(stages[0], contexts := list(contexts), sampling)
         return endings if model is stages[0] else spoil(writer, contexts, endings)
 
-    monkeypatch.setattr(Writer, "write", spoil_the_second_stage)
+    monkeypatch.setattr(EndingModel, "write", spoil_the_second_stage)
 
     assert evaluate(run.path, **QUICK)["verdict"].startswith("Adversarial training made the")
 
@@ -175,7 +175,7 @@ def test_seeds_are_pooled_and_set_against_their_control(run, tmp_path):
 def test_a_run_that_has_only_finished_maximum_likelihood_is_measured(run, tmp_path):
     partial = EndingRun.open(shutil.copytree(run.path, tmp_path / "run"))
     shutil.rmtree(partial.path / "models" / "adversarial")
-    partial.networks.discriminator_file("mle").unlink()
+    partial.models.discriminator_file("mle").unlink()
 
     found = evaluate(partial.path, cloze=write_cloze(tmp_path / "cloze.csv"), **QUICK)
 

@@ -17,8 +17,8 @@ def contexts_of(run):
 
 
 @pytest.mark.parametrize("kind", toy.KINDS[1:])
-def test_plain_transformers_gives_an_exports_endings(borrowed, kind, tmp_path):
-    run, _ = borrowed(kind)
+def test_plain_transformers_gives_an_exports_endings(pretrained_run, kind, tmp_path):
+    run, _ = pretrained_run(kind)
     contexts = [*contexts_of(run), ["She typed <s> and left."]]
 
     folder = storyray.export(run.path, tmp_path / "model")
@@ -38,9 +38,9 @@ def test_plain_transformers_gives_an_exports_endings(borrowed, kind, tmp_path):
 
 
 def test_an_export_names_no_folder_even_when_made_beside_its_models(
-    borrowed, hub, tmp_path, monkeypatch
+    pretrained_run, hub, tmp_path, monkeypatch
 ):
-    run = shutil.copytree(borrowed("llama with lora")[0].path, tmp_path / "run")
+    run = shutil.copytree(pretrained_run("llama with lora")[0].path, tmp_path / "run")
     helpers = {"judge": str(hub / "gpt2"), "space": str(hub / "bert")}
     storyray.evaluate(run, stories=2, temperatures=[], **helpers)
     monkeypatch.chdir(hub)
@@ -87,10 +87,10 @@ def test_the_card_has_the_settings_and_the_last_evaluation(trained, tmp_path):
     assert "<b>" not in card
 
 
-def test_a_narrative_export_tells_the_same_stories(narrated, tmp_path):
-    folder = storyray.export(narrated.path, tmp_path / "agent")
+def test_a_narrative_export_tells_the_same_stories(tiny_narrative_run, tmp_path):
+    folder = storyray.export(tiny_narrative_run.path, tmp_path / "agent")
 
-    assert storyray.narrate(folder, 3) == storyray.narrate(narrated.path, 3)
+    assert storyray.narrate(folder, 3) == storyray.narrate(tiny_narrative_run.path, 3)
     assert "holds those stories' text" in (folder / "README.md").read_text()
 
 
@@ -107,21 +107,23 @@ def test_an_export_overwrites_nothing_and_is_not_taken_for_a_run(tiny, tmp_path)
     assert list(tmp_path.iterdir()) == [folder]
 
 
-def test_five_endings_come_ranked_by_the_discriminator(borrowed, kind):
-    run, _ = borrowed(kind)
-    teller, context = storyray.load(run.path), run.held_out("test")[0][:-1]
+def test_five_endings_come_ranked_by_the_discriminator(pretrained_run, kind):
+    run, _ = pretrained_run(kind)
+    narrative_run, context = storyray.load(run.path), run.held_out("test")[0][:-1]
 
     for options in ({}, {"temperature": 1.0}):
-        (done,) = teller.generate([context], count=5, **options)
+        (done,) = narrative_run.generate([context], count=5, **options)
 
         scores = [ending.score for ending in done.endings]
         assert scores == sorted(scores, reverse=True)
         assert len(scores) == 5 > 1 + scores.count(scores[0])
-        assert teller.finish(context, count=5, **options) == done.endings[0].text
+        assert narrative_run.finish(context, count=5, **options) == done.endings[0].text
 
 
-def test_the_untuned_model_is_a_column_of_the_table_and_of_the_report(borrowed, tiny, tmp_path):
-    run = shutil.copytree(borrowed("llama with lora")[0].path, tmp_path / "run")
+def test_the_untuned_model_is_a_column_of_the_table_and_of_the_report(
+    pretrained_run, tiny, tmp_path
+):
+    run = shutil.copytree(pretrained_run("llama with lora")[0].path, tmp_path / "run")
 
     found = storyray.evaluate(run, untuned=True, stories=3, temperatures=[])
 

@@ -11,10 +11,11 @@ from torch.testing import assert_close
 
 from storyray import bench_credit, bench_mle, bench_rollouts
 from storyray.bench.baseline import baseline_rewards
-from storyray.config.loading import load_settings, replace, to_yaml
+from storyray.config.loading import replace, to_yaml
+from storyray.data.tokens import END, PAD
 from storyray.models.branches import distinct_prefixes
 from storyray.models.randomness import example_keys
-from storyray.models.tokens import END, PAD
+from storyray.systems.recipes import load_settings
 from tests import toy
 from tests.toy import A, B
 
@@ -66,8 +67,8 @@ def test_the_likelihood_benchmark_reports_both_sides(trained, tmp_path):
     assert abs(figures["speedup"] - rates["ours"] / rates["plain"]) < 1e-6
 
 
-def test_both_sides_of_the_forking_benchmark_complete_the_same_prefixes(borrowed):
-    figures = bench_rollouts(borrowed("llama with lora")[0].path, repeats=1)
+def test_both_sides_of_the_forking_benchmark_complete_the_same_prefixes(pretrained_run):
+    figures = bench_rollouts(pretrained_run("llama with lora")[0].path, repeats=1)
 
     words, seconds = figures["completed_words"], figures["seconds_baseline"]["median"]
     assert words["ours"] == pytest.approx(words["baseline"], rel=0.05)

@@ -6,7 +6,8 @@ import pytest
 from rich.console import Console
 
 from storyray.cli import progress
-from storyray.evaluation.table import MEASURES, phases
+from storyray.endings.evaluation.tables import MEASURES
+from storyray.evaluation.tables import phases
 from storyray.training.progress import Progress, format_sample
 
 

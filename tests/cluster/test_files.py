@@ -12,9 +12,9 @@ import yaml
 from ray.autoscaler._private.util import prepare_config, validate_config
 
 from storyray import StoryrayError, workspace
-from storyray.config.loading import load_settings
-from storyray.distributed.capacity import _node
-from storyray.distributed.placement import Capacity, make_plan, trial_slots
+from storyray.distributed.cluster.capacity import _node
+from storyray.distributed.cluster.placement import Capacity, make_plan, trial_slots
+from storyray.systems.recipes import load_settings
 from tests.cluster.hosts import ROOT
 
 CLUSTER = ROOT / "cluster"

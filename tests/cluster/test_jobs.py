@@ -7,7 +7,7 @@ import pytest
 
 from storyray.data.sample import sample_stories
 from tests.cluster.hosts import AWS, HOME, fill_in, wait_for
-from tests.local import SHORT_TALE, TINY
+from tests.local import TINY, TINY_NARRATIVE
 
 pytestmark = pytest.mark.cluster
 
@@ -173,7 +173,9 @@ def test_a_sweep_runs_trials_on_both_hosts(laptop, hosts):
 def test_the_narrative_agent_has_a_runner_on_the_other_host(laptop, hosts):
     arguments = "train narrative --data sample --out s3://bucket/runs/n"
     laptop.run(
-        submit(arguments, *SHORT_TALE, "resources.runners=3", options="--no-wait --submission-id n")
+        submit(
+            arguments, *TINY_NARRATIVE, "resources.runners=3", options="--no-wait --submission-id n"
+        )
     )
 
     assert "DDPGEnvRunner" in watch(hosts, "n")[1]["worker"]

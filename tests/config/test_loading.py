@@ -1,8 +1,8 @@
 import pytest
 
-from storyray.config.loading import bundled_recipes, declared, load_settings, to_yaml
-from storyray.config.settings import SYSTEMS
+from storyray.config.loading import declared, to_yaml
 from storyray.errors import StoryrayError
+from storyray.systems.recipes import SYSTEMS, bundled_recipes, load_settings
 
 
 @pytest.mark.parametrize("name", bundled_recipes())

@@ -5,7 +5,8 @@ import random
 import pytest
 
 from storyray import StoryrayError
-from storyray.config.loading import declared, flatten, load_settings, to_yaml
+from storyray.config.loading import declared, flatten, to_yaml
+from storyray.systems.recipes import load_settings
 
 VALUES = (
     *[

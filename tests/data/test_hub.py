@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from storyray import StoryrayError, read_stories
-from storyray.config.endings import DataSettings
+from storyray.config.data import DataSettings
 from storyray.data import reading
 from storyray.data.preparation import load_stories
 from storyray.data.rules import CURRENT_RULES, RULES

@@ -4,13 +4,13 @@ import tracemalloc
 import numpy as np
 import pytest
 
-from storyray.config.endings import DataSettings, TokenizerSettings
+from storyray.config.data import DataSettings, TokenizerSettings
 from storyray.data.corpus import Corpus, encode_contexts
 from storyray.data.preparation import load_stories
 from storyray.data.sample import sample_stories
 from storyray.data.tokenizer import Tokenizer
+from storyray.data.tokens import END, PAD, START
 from storyray.errors import StoryrayError
-from storyray.models.tokens import END, PAD, START
 
 STORIES = [list(story.sentences) for story in sample_stories(100)]
 

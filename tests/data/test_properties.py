@@ -8,12 +8,12 @@ import random
 import pytest
 
 from storyray import StoryrayError, read_stories
-from storyray.config.endings import TokenizerSettings
+from storyray.config.data import TokenizerSettings
 from storyray.data.sentences import split_text
 from storyray.data.story import clean
 from storyray.data.tokenizer import Tokenizer
-from storyray.models.tokens import END, UNKNOWN
-from storyray.pretrained.tokenizer import borrow_tokenizer
+from storyray.data.tokens import END, UNKNOWN
+from storyray.models.huggingface.tokenizer import load_pretrained_tokenizer
 
 WORDS = (
     *["the", "cat", "ran", "Zoë", "naïve", "Ελένη", "Иван", "猫", "בית", "🙂", "it's"],
@@ -128,7 +128,7 @@ def test_subwords_give_back_any_sentence_with_one_end_and_no_marker(hub, kind):
     seen = [sentence(rng) for _ in range(50)]
     tokenizer = Tokenizer.train([seen], TokenizerSettings(size=400))
     if kind == "borrowed":
-        tokenizer = borrow_tokenizer(str(hub / "gpt2"))
+        tokenizer = load_pretrained_tokenizer(str(hub / "gpt2"))
     noise = ("".join(chr(rng.randint(33, 0xD7FF)) for _ in range(9)) for _ in range(200))
     texts = [clean(text, "") for text in (*noise, *(sentence(rng) for _ in range(200)))]
 

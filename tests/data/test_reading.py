@@ -6,12 +6,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from storyray.config.endings import DataSettings
+from storyray.config.data import DataSettings
 from storyray.data.preparation import load_stories
 from storyray.data.reading import read_stories, read_whole_stories
 from storyray.data.scheherazade import read_gold_file
+from storyray.endings.evaluation.cloze import read_cloze
 from storyray.errors import StoryrayError
-from storyray.evaluation.cloze import read_cloze
 
 STORIES = [
     ("Dr. Zoë lost her cat, Mimi.", 'She said, "Oh no. Not again!"', "It came back."),

@@ -6,10 +6,10 @@ from collections import Counter
 import pytest
 
 from storyray import StoryrayError
-from storyray.config.loading import load_settings
 from storyray.data.splitting import SPLITS, split_by_context
-from storyray.runs.starting import claim
-from storyray.runs.systems import RUNS
+from storyray.systems.opening import open_for_training
+from storyray.systems.recipes import load_settings
+from storyray.systems.runs import RUNS
 from tests.local import TINY
 
 
@@ -89,7 +89,7 @@ def data(tmp_path):
 def test_a_run_keeps_every_held_out_story_and_scores_one_for_each_context(data, tmp_path):
     run = RUNS["endings"].at(tmp_path / "run")
 
-    with claim(run, load_settings("smoke", TINY), data, None) as splits:
+    with open_for_training(run, load_settings("smoke", TINY), data, None) as splits:
         trained = run.tokenizer.decode(splits.train.tokens.tolist())
 
     kept = (run.path / "data" / "test.jsonl").read_text().splitlines()
@@ -101,8 +101,8 @@ def test_a_run_keeps_every_held_out_story_and_scores_one_for_each_context(data, 
 def test_the_narrative_agent_learns_no_other_telling_of_a_held_out_story(data, tmp_path):
     run = RUNS["narrative"].at(tmp_path / "run")
 
-    with claim(run, load_settings("narrative"), data, None) as anthology:
-        held_out = {story[0] for story in anthology.part("test") + anthology.part("validation")}
+    with open_for_training(run, load_settings("narrative"), data, None) as corpus:
+        held_out = {story[0] for story in corpus.part("test") + corpus.part("validation")}
 
     assert len(held_out) == 4
-    assert held_out.isdisjoint(run.anthology.training_events)
+    assert held_out.isdisjoint(run.corpus.training_events)

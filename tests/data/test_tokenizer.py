@@ -2,10 +2,10 @@ import random
 
 import pytest
 
-from storyray.config.endings import TokenizerSettings
+from storyray.config.data import TokenizerSettings
 from storyray.data.sample import sample_stories
 from storyray.data.tokenizer import Tokenizer, words_of
-from storyray.models.tokens import END, START, UNKNOWN
+from storyray.data.tokens import END, START, UNKNOWN
 
 
 def learn(kind, texts=None, size=800):

@@ -13,14 +13,14 @@ from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.core.columns import Columns
 
 import storyray as api
-from storyray.config.narrative import DdpgSettings
 from storyray.distributed.ddpg import DDPG, DDPGConfig
 from storyray.distributed.ddpg.learner import DDPGLearner
 from storyray.distributed.session import connect
-from storyray.models.ddpg import actor_loss
-from storyray.training.ddpg.backend import LocalDDPGBackend
+from storyray.narrative.ddpg.backend import LocalDDPGBackend
+from storyray.narrative.ddpg.networks import actor_loss
+from storyray.narrative.settings import DdpgSettings
 from tests.distributed.test_on_ray import kill_child
-from tests.local import SHORT_TALE, column
+from tests.local import TINY_NARRATIVE, column
 
 pytestmark = pytest.mark.ray
 
@@ -202,16 +202,20 @@ def test_tune_searches_over_the_config_and_its_best_checkpoint_opens(tmp_path):
     assert trainer.optimizers["actor"].defaults["lr"] == best.config["lr"]
 
 
-def test_two_runners_of_which_one_is_killed_train_as_one_process_does(tmp_path, narrated, capfd):
+def test_two_runners_of_which_one_is_killed_train_as_one_process_does(
+    tmp_path, tiny_narrative_run, capfd
+):
     def kill_once(progress):
         if (progress.phase, progress.step) == ("ddpg", 2):
             kill_child("DDPGEnvRunner")
 
-    overrides = [*SHORT_TALE, "resources.runners=2"]
+    overrides = [*TINY_NARRATIVE, "resources.runners=2"]
     run = api.train("narrative", "sample", tmp_path, overrides, on_progress=kill_once)
 
-    assert column(run, "ddpg", "length") == column(narrated, "ddpg", "length")
-    torch.testing.assert_close(run.load_actor().state_dict(), narrated.load_actor().state_dict())
+    assert column(run, "ddpg", "length") == column(tiny_narrative_run, "ddpg", "length")
+    torch.testing.assert_close(
+        run.load_actor().state_dict(), tiny_narrative_run.load_actor().state_dict()
+    )
     assert capfd.readouterr() == ("", "")
 
 

@@ -10,16 +10,20 @@ import ray
 import torch
 
 import storyray as api
-from storyray.config.loading import load_settings
-from storyray.distributed.actors import Actors, RayCrew
-from storyray.distributed.launch import launch
-from storyray.distributed.placement import ROLES, Plan, Share
+from storyray.distributed.actors.pool import Actors, RayRolloutWorkers
+from storyray.distributed.actors.stalls import restarting_if_stalled
+from storyray.distributed.cluster.placement import ROLES, Plan, RoleResources
 from storyray.distributed.session import connect
-from storyray.distributed.stalls import restarting_if_stalled
+from storyray.distributed.train.launch import launch
+from storyray.endings.run import EndingRun
+from storyray.endings.training.rollout_workers import (
+    LocalRolloutWorkers,
+    RolloutRequest,
+    ScorerSpec,
+)
 from storyray.models.randomness import example_keys
 from storyray.models.weights import flatten_weights
-from storyray.runs.endings import EndingRun
-from storyray.training.crew import Judging, LocalCrew, Order
+from storyray.systems.recipes import load_settings
 from tests import toy
 from tests.command import storyray
 from tests.local import ON_CPU, TINY, column, train_locally, weights
@@ -60,20 +64,20 @@ def received(monkeypatch):
 
 @pytest.mark.parametrize("kind", ["lstm", *SLOW_KINDS])
 def test_a_restarted_actor_answers_with_the_weights_that_were_ordered(tiny, kind):
-    share = Share(count=1, cpus=0.1, gpus=0, threads=1)
-    judging = Judging(toy.make_discriminator(), tiny.settings.rewards, tiny.tokenizer)
-    blank = toy.make_policy(kind=kind), judging
+    share = RoleResources(count=1, cpus=0.1, gpus=0, threads=1)
+    spec = ScorerSpec(toy.make_discriminator(), tiny.settings.rewards, tiny.tokenizer)
+    blank = toy.make_policy(kind=kind), spec
     actors = Actors.start(*blank, Plan(share, share, share, 1), "float32", wait=120)
 
-    def rewards(crew):
+    def rewards(workers):
         newer = (toy.make_policy(kind=kind, seed=5), toy.make_discriminator(seed=5))
-        generator, discriminator = (crew.publish(flatten_weights(each), 7) for each in newer)
-        order = Order(
+        generator, discriminator = (workers.publish(flatten_weights(each), 7) for each in newer)
+        order = RolloutRequest(
             toy.make_contexts(), example_keys(3, "restart"), 4, 1.0, generator, 6, discriminator
         )
-        return lambda: crew.submit(order)()
+        return lambda: workers.submit(order)()
 
-    ask = rewards(RayCrew(actors, stall_seconds=30))
+    ask = rewards(RayRolloutWorkers(actors, stall_seconds=30))
     before = ask()
     kill_child("SamplerActor")
     kill_child("ScorerActor")
@@ -83,7 +87,7 @@ def test_a_restarted_actor_answers_with_the_weights_that_were_ordered(tiny, kind
     assert (before.version, after.version) == (7, 7)
     assert torch.equal(after.rewards, before.rewards)
     torch.testing.assert_close(
-        after.rewards, rewards(LocalCrew(*blank, toy.hardware("cpu")))().rewards
+        after.rewards, rewards(LocalRolloutWorkers(*blank, toy.hardware("cpu")))().rewards
     )
 
 
@@ -111,9 +115,9 @@ def test_reward_rises_with_overlap_and_several_actors_and_little_reaches_the_dri
 
 @pytest.mark.parametrize("kind", SLOW_KINDS)
 def test_as_little_reaches_the_driver_from_a_pretrained_generator(
-    borrowed, kind, tmp_path, received
+    pretrained_run, kind, tmp_path, received
 ):
-    source, overrides = borrowed(kind)
+    source, overrides = pretrained_run(kind)
     large = "adversarial={steps: 2, batch_size: 64, credit: token}"
 
     api.train("smoke", "sample", tmp_path, [*overrides, large], reuse=source.path)
@@ -122,8 +126,8 @@ def test_as_little_reaches_the_driver_from_a_pretrained_generator(
 
 
 @pytest.mark.slow
-def test_adapters_and_own_rewards_train_on_actors_as_in_one_process(borrowed, hub, tmp_path):
-    source, overrides = borrowed("llama with lora")
+def test_adapters_and_own_rewards_train_on_actors_as_in_one_process(pretrained_run, hub, tmp_path):
+    source, overrides = pretrained_run("llama with lora")
     rewards = ["rewards.short.function=tests.rewards.functions:brevity"]
     rewards += [f"rewards.mood={{classifier: {hub / 'distilbert'}, label: LABEL_1}}"]
     overrides = [*overrides, *ON_CPU, *rewards, "adversarial={credit: group, batch_size: 8}"]
@@ -168,7 +172,7 @@ def test_an_actor_that_is_slow_but_at_work_is_left_to_finish(caplog):
 @pytest.mark.slow
 def test_a_leaders_error_ends_the_whole_team_and_frees_its_resources():
     def job(worker):
-        if worker.team.leads:
+        if worker.dist.is_main:
             raise api.StoryrayError("The disk is full.")
         time.sleep(600)
 

@@ -2,9 +2,9 @@ import itertools
 
 import pytest
 
-from storyray.config.loading import load_settings
-from storyray.distributed.placement import Capacity, Node, make_plan
+from storyray.distributed.cluster.placement import Capacity, Node, make_plan
 from storyray.errors import StoryrayError
+from storyray.systems.recipes import load_settings
 
 
 def plan(nodes, *overrides, take_turns=True, **capacity):

@@ -18,7 +18,7 @@ import pytest
 
 from storyray import report
 from storyray.data.sample import sample_stories
-from storyray.runs.endings import EndingRun
+from storyray.endings.run import EndingRun
 from tests.command import STORYRAY
 from tests.faults.harness import survivors
 from tests.local import ON_CPU, TINY, column, weights

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from storyray.endings.evaluation.text_metrics import bleu
 from storyray.evaluation.estimates import Estimate
-from storyray.evaluation.text import bleu
 
 RNG = np.random.default_rng
 

@@ -4,9 +4,9 @@ import shutil
 import pytest
 
 from storyray import StoryrayError, evaluate, report
-from storyray.evaluation import exam
-from storyray.runs.endings import EndingRun
-from tests.local import SHORT_TALE, TRAINED, narrate_locally, train_locally
+from storyray.endings.evaluation import evaluator
+from storyray.endings.run import EndingRun
+from tests.local import TINY_NARRATIVE, TRAINED, narrate_locally, train_locally
 
 HOSTILE = "<script>document.title = 'ran'</script> & <img src=x> {{ 1 + 1 }}"
 
@@ -70,7 +70,7 @@ def test_a_narrative_page_maps_events_and_traces_each_to_its_story(tmp_path, run
     stories = [[f"{HOSTILE} {n % 3}", f"It was day {n}.", "The end."] for n in range(12)]
     lines = (json.dumps({"sentences": story, "topic": "_<i>$x^$"}) + "\n" for story in stories)
     (tmp_path / "own.jsonl").write_text("".join(lines))
-    run = narrate_locally(tmp_path / "run", *SHORT_TALE, data=tmp_path / "own.jsonl")
+    run = narrate_locally(tmp_path / "run", *TINY_NARRATIVE, data=tmp_path / "own.jsonl")
 
     browser.get(report(run.path, stories=20).as_uri())
 
@@ -101,13 +101,15 @@ def test_several_set_ups_each_get_a_verdict_and_their_troubles(runs, tmp_path):
 def test_the_last_evaluation_is_shown_until_the_models_change(runs, tmp_path, monkeypatch):
     run = EndingRun.open(shutil.copytree(runs[0].path, tmp_path / "run"))
     evaluate(run.path, stories=7, temperatures=[])
-    measure, measured = exam.evaluate_runs, []
+    measure, measured = evaluator.evaluate_runs, []
     monkeypatch.setattr(
-        exam, "evaluate_runs", lambda runs, how: measured.append(len(runs)) or measure(runs, how)
+        evaluator,
+        "evaluate_runs",
+        lambda runs, how: measured.append(len(runs)) or measure(runs, how),
     )
 
     assert "On 7 test stories. Lines" in report(run.path).read_text("utf-8")
-    shutil.copy(run.networks.generator_file("mle"), run.networks.generator_file("adversarial"))
+    shutil.copy(run.models.generator_file("mle"), run.models.generator_file("adversarial"))
     report(run.path)
 
     assert measured == [1]

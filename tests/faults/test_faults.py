@@ -9,12 +9,20 @@ from signal import SIGINT, SIGKILL, SIGSTOP, SIGTERM
 import pytest
 import torch
 
-from storyray.distributed.placement import ROLES
-from storyray.runs.endings import EndingRun
-from storyray.runs.narrative import NarrativeRun
+from storyray.distributed.cluster.placement import ROLES
+from storyray.endings.run import EndingRun
+from storyray.narrative.run import NarrativeRun
 from tests.command import storyray
 from tests.faults.harness import Fault, suffer
-from tests.local import ON_CPU, SHORT_TALE, TINY, borrowing, column, train_locally, weights
+from tests.local import (
+    ON_CPU,
+    TINY,
+    TINY_NARRATIVE,
+    column,
+    train_locally,
+    weights,
+    with_pretrained,
+)
 
 pytestmark = pytest.mark.ray
 
@@ -27,7 +35,7 @@ ENDINGS = (
     *(f"{phase}.steps={STEPS}" for phase in ("mle", "discriminator", "adversarial")),
     *(f"resources.{role}.threads=1" for role in ROLES),  # as the unbroken run has
 )
-NARRATIVE = (*SHORT_TALE, *OFTEN, f"skipgram.steps={3 * STEPS}", f"ddpg.steps={STEPS}")
+NARRATIVE = (*TINY_NARRATIVE, *OFTEN, f"skipgram.steps={3 * STEPS}", f"ddpg.steps={STEPS}")
 
 EVERY_FAULT = [
     *(
@@ -112,7 +120,7 @@ def test_thirty_trials(tmp_path, unbroken, fault, record_property):
 
 @pytest.mark.slow
 def test_a_pretrained_run_with_a_reward_function_does_too(tmp_path, unbroken, hub, record_property):
-    overrides = (*ENDINGS, *borrowing(hub, "llama", lora=True, encoder=True))
+    overrides = (*ENDINGS, *with_pretrained(hub, "llama", lora=True, encoder=True))
     overrides += ("rewards.short.function=tests.rewards.functions:brevity",)
     faults = [
         Fault("trainer", SIGKILL, "mle", 9, mid_checkpoint=True),

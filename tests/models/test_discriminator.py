@@ -2,7 +2,7 @@ import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
 
-from storyray.models.tokens import END, PAD, START, split_sentences
+from storyray.data.tokens import END, PAD, START, split_sentences
 from tests import toy
 from tests.toy import A, B, C
 

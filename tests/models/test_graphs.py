@@ -3,7 +3,7 @@ from unittest.mock import MagicMock
 
 import torch
 
-from storyray.models.graphs import GraphCache
+from storyray.models.cuda_graphs import GraphCache
 
 
 def test_no_garbage_is_collected_during_a_capture(monkeypatch):

@@ -3,11 +3,11 @@ import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
 
+from storyray.data.tokens import PAD, START, as_one_text, previous_tokens, without_context
 from storyray.models import reference
 from storyray.models.inference import Sampler
 from storyray.models.policy import Sampling
 from storyray.models.randomness import example_keys
-from storyray.models.tokens import PAD, START, as_one_text, previous_tokens, without_context
 from tests import toy
 
 
@@ -101,13 +101,13 @@ def test_padding_and_batch_mates_change_no_loss_or_gradient(device, options):
     policy = toy.make_policy(device, **options)
     contexts = toy.make_contexts(device)[[0, 1, 2, 2]]
     endings = toy.every_ending(device)[[0, 5, -1, 9]]  # of 1 token, of 3, and cut at the limit
-    keys = example_keys(4, "dropout").to(device)
+    rng_keys = example_keys(4, "dropout").to(device)
 
-    together = policy(F.pad(contexts, (0, 5)), F.pad(endings, (0, 3)), keys=keys).sum()
+    together = policy(F.pad(contexts, (0, 5)), F.pad(endings, (0, 3)), rng_keys=rng_keys).sum()
 
     alone = sum(
-        policy(context[context != PAD][None], ending[ending != PAD][None], keys=key[None]).sum()
-        for context, ending, key in zip(contexts, endings, keys, strict=True)
+        policy(context[context != PAD][None], ending[ending != PAD][None], rng_keys=key[None]).sum()
+        for context, ending, key in zip(contexts, endings, rng_keys, strict=True)
     )
     assert_close(together, alone)
     assert_close(toy.gradient(together, policy), toy.gradient(alone, policy), atol=1e-4, rtol=1e-3)

@@ -13,8 +13,8 @@ def test_the_stream_is_splitmix64(device):
 
 
 def test_neighbouring_steps_and_examples_are_uniform_and_unrelated():
-    keys = torch.cat([example_keys(8, 0, "policy", step) for step in range(4)])
-    numbers = uniforms(keys, torch.arange(20_000))
+    rng_keys = torch.cat([example_keys(8, 0, "policy", step) for step in range(4)])
+    numbers = uniforms(rng_keys, torch.arange(20_000))
 
     assert (numbers.histc(10, 0, 1) / numbers.numel() - 0.1).abs().max() < 0.002
     assert (numbers.corrcoef() - torch.eye(32)).abs().max() < 0.035

@@ -6,12 +6,12 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from storyray.bench.memory import PeakMemory
+from storyray.data.tokens import END, PAD, split_sentences
 from storyray.models import reference
 from storyray.models.inference import Sampler, Scorer
 from storyray.models.policy import OutputLayer, Sampling
 from storyray.models.randomness import example_keys
-from storyray.models.rollouts import grow
-from storyray.models.tokens import END, PAD, split_sentences
+from storyray.models.rollouts import sample_rollouts
 from storyray.models.weights import flatten_weights
 from tests import toy
 
@@ -32,11 +32,11 @@ WAYS = {
 def test_rewards_equal_the_plain_reference(device, way, shared, attention, copying):
     policy = toy.make_policy(device, 200, shared=shared, attention=attention, copying=copying)
     network, contexts = toy.make_discriminator(device, 200), toy.make_contexts(device)
-    keys, setup = example_keys(3, "twin").to(device), toy.hardware(device, **WAYS[way])
+    rng_keys, setup = example_keys(3, "twin").to(device), toy.hardware(device, **WAYS[way])
 
-    branches, rewards = toy.sample_and_score(policy, network, contexts, keys, 3, setup, 6, 0.8)
+    branches, rewards = toy.sample_and_score(policy, network, contexts, rng_keys, 3, setup, 6, 0.8)
 
-    endings, expected = reference.rewards(policy, network, contexts, keys, 3, 6, 0.8)
+    endings, expected = reference.rewards(policy, network, contexts, rng_keys, 3, 6, 0.8)
     assert torch.equal(branches.endings.long(), endings)
     assert_close(rewards, expected, atol=1e-4, rtol=0)
 
@@ -47,8 +47,8 @@ def test_rewards_equal_the_plain_reference(device, way, shared, attention, copyi
 def test_every_kind_and_stride_equals_uncached_passes(kind, device, way, stride):
     policy = toy.make_policy(device, 24, kind)
     network, contexts = toy.make_discriminator(device, 24), toy.make_contexts(device)[[0, 1, 1, 2]]
-    keys, setup = example_keys(4, "twin").to(device), toy.hardware(device, **WAYS[way])
-    given = policy, network, contexts, keys, 6 if stride == 4 else 2
+    rng_keys, setup = example_keys(4, "twin").to(device), toy.hardware(device, **WAYS[way])
+    given = policy, network, contexts, rng_keys, 6 if stride == 4 else 2
 
     branches, rewards = toy.sample_and_score(*given, setup, 9, 0.8, stride)
 
@@ -99,33 +99,33 @@ def test_the_last_real_token_gets_the_endings_own_score_and_padding_nothing(kind
 
 def test_padding_and_batch_mates_change_no_ending_or_reward(kind, device):
     policy, network = toy.make_policy(device, kind=kind), toy.make_discriminator(device)
-    contexts, keys = toy.make_contexts(device).repeat(4, 1), example_keys(12, "mates")
+    contexts, rng_keys = toy.make_contexts(device).repeat(4, 1), example_keys(12, "mates")
     setup = toy.hardware(device)
 
     together, rewards = toy.sample_and_score(
-        policy, network, F.pad(contexts, (0, 9)), keys, 5, setup
+        policy, network, F.pad(contexts, (0, 9)), rng_keys, 5, setup
     )
 
     for row, context in enumerate(contexts):
         bare = context[context != PAD][None]
-        alone, own = toy.sample_and_score(policy, network, bare, keys[row, None], 5, setup)
+        alone, own = toy.sample_and_score(policy, network, bare, rng_keys[row, None], 5, setup)
         assert torch.equal(alone.tokens[0], together.tokens[row])
         assert_close(own[0], rewards[row], atol=1e-4, rtol=0)
 
 
 def test_loaded_weights_replace_the_old_ones(kind, device):
-    contexts, keys, setup = toy.make_contexts(), example_keys(3, "load"), toy.hardware(device)
+    contexts, rng_keys, setup = toy.make_contexts(), example_keys(3, "load"), toy.hardware(device)
     policy, network = toy.make_policy(kind=kind), toy.make_discriminator(seed=7)
     sampler, scorer = Sampler(policy, setup), Scorer(toy.make_discriminator(), setup)
     toy.nudge(policy)
-    before = sampler.sample(contexts, keys, 4, toy.LENGTH, Sampling())
+    before = sampler.sample(contexts, rng_keys, 4, toy.LENGTH, Sampling())
     scorer.rewards(contexts, before.tokens)
 
     sampler.load(flatten_weights(policy))
     scorer.load(flatten_weights(network))
 
-    after = sampler.sample(contexts, keys, 4, toy.LENGTH, Sampling())
-    expected, rewards = toy.sample_and_score(policy, network, contexts, keys, 4, setup)
+    after = sampler.sample(contexts, rng_keys, 4, toy.LENGTH, Sampling())
+    expected, rewards = toy.sample_and_score(policy, network, contexts, rng_keys, 4, setup)
     assert torch.equal(after.tokens, expected.tokens)
     assert not torch.equal(after.tokens, before.tokens)
     assert_close(scorer.rewards(contexts, after.tokens), rewards)
@@ -187,10 +187,10 @@ def test_the_static_layout_alone_runs_the_same_operators_whatever_the_values(mer
         "hardware": toy.hardware("cpu", merge=merge),
     }
 
-    def trace(contexts, keys):
+    def trace(contexts, rng_keys):
         sentences = split_sentences(contexts)
         with Trace() as traced:
-            tokens = grow(policy, contexts, keys, **options).tokens
+            tokens = sample_rollouts(policy, contexts, rng_keys, **options).tokens
             network.score_branches(sentences, tokens, 1, merge)
         return traced.calls
 
@@ -203,13 +203,13 @@ def test_the_static_layout_alone_runs_the_same_operators_whatever_the_values(mer
 @pytest.mark.cuda
 def test_a_gpu_never_waits_for_the_host():
     policy, network = toy.make_policy("cuda"), toy.make_discriminator("cuda")
-    contexts, keys = toy.make_contexts("cuda"), torch.arange(3, device="cuda")
+    contexts, rng_keys = toy.make_contexts("cuda"), torch.arange(3, device="cuda")
     sentences, setup = split_sentences(contexts), toy.hardware("cuda")
     torch.cuda.set_sync_debug_mode("error")
     try:
         output = OutputLayer(policy, Sampling(), setup.tile_rows)
-        grown = grow(
-            policy, contexts, keys, rollouts=range(4), length=5, output=output, hardware=setup
+        grown = sample_rollouts(
+            policy, contexts, rng_keys, rollouts=range(4), length=5, output=output, hardware=setup
         )
         scores = network.score_branches(sentences, grown.tokens, 1, setup.merge)
     finally:

@@ -9,11 +9,11 @@ import pytest
 
 from storyray import StoryrayError
 from storyray.config.rewards import Reward
-from storyray.rewards.function import Function, closing_functions
-from storyray.rewards.panel import Panel
+from storyray.rewards.functions import RewardFunctions
+from storyray.rewards.process import FunctionProcess, closing_functions
 from tests.command import storyray
 from tests.faults.harness import survivors
-from tests.local import ON_CPU, SHORT_TALE, TINY, train_locally
+from tests.local import ON_CPU, TINY, TINY_NARRATIVE, train_locally
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux can find daemons")
 
@@ -39,7 +39,7 @@ def running(tmp_path, monkeypatch):
 @pytest.mark.parametrize("then", ["raises", "sleeps", "dies"])
 def test_none_outlives_a_function_that_fails(running, then):
     with closing_functions():
-        function = Function(NAME, 1.5)
+        function = FunctionProcess(NAME, 1.5)
         function(["Hi."])
         assert len(running()) == 4
         with pytest.raises(StoryrayError):
@@ -50,16 +50,16 @@ def test_none_outlives_a_function_that_fails(running, then):
 
 def test_none_outlives_a_rehearsal_in_which_another_reward_fails(running):
     bad = Reward(function="tests.rewards.functions:raises")
-    panel = Panel({"messy": Reward(function=NAME), "bad": bad})
+    functions = RewardFunctions({"messy": Reward(function=NAME), "bad": bad})
 
     with pytest.raises(StoryrayError, match="'bad'"):
-        panel.rehearse()
+        functions.smoke_test()
 
     assert running() == []
 
 
 def test_none_outlives_a_caller_that_is_killed_with_its_children_in_mid_call(running, tmp_path):
-    code = f"from storyray.rewards.function import *; Function({NAME!r}, 600)(['sleeps'])"
+    code = f"from storyray.rewards.process import *; FunctionProcess({NAME!r}, 600)(['sleeps'])"
     (pids := tmp_path / "pids").touch()
     with psutil.Popen([sys.executable, "-c", code], stdin=subprocess.DEVNULL) as caller:
         while not pids.read_text() and caller.poll() is None:
@@ -79,7 +79,9 @@ def test_none_outlives_ctrl_c_though_its_traceback_is_kept(
             assert running()
             raise KeyboardInterrupt
 
-    overrides, source = (TINY, "tiny") if recipe == "smoke" else (SHORT_TALE, "narrated")
+    overrides, source = (
+        (TINY, "tiny") if recipe == "smoke" else (TINY_NARRATIVE, "tiny_narrative_run")
+    )
     options = {"recipe": recipe, "source": request.getfixturevalue(source), "report": stop}
     with pytest.raises(KeyboardInterrupt) as kept:
         train_locally(tmp_path / "run", *overrides, REWARD, **options)
@@ -92,7 +94,7 @@ def test_none_outlives_ctrl_c_though_its_traceback_is_kept(
 @pytest.mark.slow
 @pytest.mark.parametrize("recipe", ["smoke", "narrative"])
 def test_none_outlives_a_run_on_ray(running, tmp_path, recipe):
-    overrides = (*TINY, *ON_CPU) if recipe == "smoke" else SHORT_TALE
+    overrides = (*TINY, *ON_CPU) if recipe == "smoke" else TINY_NARRATIVE
 
     storyray("train", recipe, "--data", "sample", "--out", tmp_path / "run", *overrides, REWARD)
 

@@ -9,19 +9,23 @@ from torch.testing import assert_close
 
 import storyray
 from storyray import StoryrayError
-from storyray.config.loading import load_settings
 from storyray.config.rewards import Reward
-from storyray.config.sweep import load_sweep
 from storyray.data.corpus import encode_contexts
+from storyray.endings.training.rollout_workers import (
+    LocalRolloutWorkers,
+    RolloutRequest,
+    ScorerSpec,
+)
 from storyray.models.inference import Sampler, Scorer
 from storyray.models.policy import Sampling
 from storyray.models.weights import flatten_weights
-from storyray.runs.narrator import Narrator
-from storyray.training.crew import Judging, LocalCrew, Order
-from storyray.training.ddpg.episodes import collect_episodes
-from storyray.training.narrative.environment import OwnRewards, StoryVectorEnv
+from storyray.narrative.ddpg.episodes import collect_episodes
+from storyray.narrative.environment import OwnRewards, StoryVectorEnv
+from storyray.narrative.narrator import Narrator
+from storyray.systems.recipes import load_settings
+from storyray.tuning.sweep import load_sweep
 from tests import toy
-from tests.local import SHORT_TALE, TINY, TRAINED, column, narrate_locally, train_locally
+from tests.local import TINY, TINY_NARRATIVE, TRAINED, column, narrate_locally, train_locally
 from tests.rewards import functions
 from tests.scripts import LEARNS
 
@@ -35,8 +39,8 @@ def test_a_tokens_reward_is_the_weighted_sum_over_its_completions(trained, strid
     )
     rewards = load_settings("smoke", [BREVITY, story, "rewards.discriminator.weight=0.5"]).rewards
     policy, network = (
-        trained.networks.load_policy("mle"),
-        trained.networks.load_discriminator("mle"),
+        trained.models.load_policy("mle"),
+        trained.models.load_discriminator("mle"),
     )
     tokenizer, stories = trained.tokenizer, [["Mia ran."], ["Tom sat.", "He ate."]]
     contexts, keys, setup = (
@@ -44,10 +48,10 @@ def test_a_tokens_reward_is_the_weighted_sum_over_its_completions(trained, strid
         torch.arange(2),
         toy.hardware("cpu"),
     )
-    crew = LocalCrew(policy, Judging(network, rewards, tokenizer), setup)
-    ours, theirs = (crew.publish(flatten_weights(each), 0) for each in (policy, network))
+    workers = LocalRolloutWorkers(policy, ScorerSpec(network, rewards, tokenizer), setup)
+    ours, theirs = (workers.publish(flatten_weights(each), 0) for each in (policy, network))
 
-    found = crew.submit(Order(contexts, keys, 7, 1.0, ours, 2, theirs, stride))()
+    found = workers.submit(RolloutRequest(contexts, keys, 7, 1.0, ours, 2, theirs, stride))()
 
     tokens = Sampler(policy, setup).sample(contexts, keys, 2, 7, Sampling(), stride).tokens
     total = 0.5 * Scorer(network, setup).scores(contexts, tokens, stride)
@@ -84,35 +88,40 @@ def test_a_reward_steers_the_model_that_is_kept_and_its_control_does_not(trained
 
 
 @pytest.mark.slow
-def test_the_narrative_agent_is_steered_by_the_same_kind_of_function(teller, scripts, tmp_path):
+def test_the_narrative_agent_is_steered_by_the_same_kind_of_function(
+    narrative_run, scripts, tmp_path
+):
     shun = "rewards.sea={function: 'tests.rewards.functions:voyages', weight: -20}"
 
-    run = narrate_locally(tmp_path, *LEARNS, shun, data=scripts, source=teller)
+    run = narrate_locally(tmp_path, *LEARNS, shun, data=scripts, source=narrative_run)
 
     steered, free = (
-        sum(functions.voyages(map(" ".join, storyray.narrate(r.path, 200)))) for r in (run, teller)
+        sum(functions.voyages(map(" ".join, storyray.narrate(r.path, 200))))
+        for r in (run, narrative_run)
     )
     assert steered < free / 2
     assert run.results["ddpg"]["reward/sea"] == pytest.approx(steered / 200, abs=0.15)
 
 
-def test_a_narratives_gains_add_up_to_its_score_and_count_by_their_weight(narrated):
-    narrator, scales = Narrator(narrated), narrated.settings.reward
+def test_a_narratives_gains_add_up_to_its_score_and_count_by_their_weight(tiny_narrative_run):
+    narrator, scales = Narrator(tiny_narrative_run), tiny_narrative_run.settings.reward
     reward = Reward(function="tests.rewards.functions:brevity", weight=3)
     own = OwnRewards({"short": reward}, narrator.space.sentences)
-    steered, plain = (StoryVectorEnv(narrator.rules, scales, 6, each) for each in (own, None))
+    steered, plain = (StoryVectorEnv(narrator.env_spec, scales, 6, each) for each in (own, None))
 
     ours, theirs = (
-        collect_episodes(envs, narrated.load_actor(), range(6), 1).totals
+        collect_episodes(envs, tiny_narrative_run.load_actor(), range(6), 1).totals
         for envs in (steered, plain)
     )
 
-    texts = [" ".join(own.sentences[e] for e in story) for story in steered.drafts.stories()]
+    texts = [" ".join(own.sentences[e] for e in story) for story in steered.story_state.stories()]
     assert_close(ours["reward/short"], torch.tensor(functions.brevity(texts)))
     assert_close(ours["return"], theirs["return"] + 3 * ours["reward/short"])
 
 
-def test_using_a_run_imports_no_function_that_it_names(tiny, narrated, tmp_path, monkeypatch):
+def test_using_a_run_imports_no_function_that_it_names(
+    tiny, tiny_narrative_run, tmp_path, monkeypatch
+):
     imported = tmp_path / "imported"
     (tmp_path / "theirs.py").write_text(
         f"open({str(imported)!r}, 'w')\ndef score(texts): return [len(t) for t in texts]"
@@ -121,12 +130,14 @@ def test_using_a_run_imports_no_function_that_it_names(tiny, narrated, tmp_path,
     monkeypatch.syspath_prepend(tmp_path)
     named = "rewards.theirs.function=theirs:score"
     writer = train_locally(tmp_path / "writer", *TINY, named, source=tiny).path
-    teller = narrate_locally(tmp_path / "teller", *SHORT_TALE, named, source=narrated).path
+    narrative_run = narrate_locally(
+        tmp_path / "teller", *TINY_NARRATIVE, named, source=tiny_narrative_run
+    ).path
     imported.unlink()
 
     list(storyray.generate(storyray.export(writer, tmp_path / "model"), "Mia ran."))
-    storyray.narrate(teller, ending=writer)
-    page = storyray.report(writer, teller, stories=5, temperatures=[]).read_text()
+    storyray.narrate(narrative_run, ending=writer)
+    page = storyray.report(writer, narrative_run, stories=5, temperatures=[]).read_text()
     storyray.bench_credit(writer, ["adversarial.batch_size=4"], seeds=0, batches=2)
 
     assert "its reward &#39;theirs&#39; went from" in page

@@ -11,18 +11,26 @@ from fsspec.implementations.arrow import ArrowFSWrapper
 from moto.server import ThreadedMotoServer
 
 from storyray import StoryrayError, evaluate, generate, read_stories, report, storage
-from storyray.config.loading import load_settings
-from storyray.config.sweep import load_sweep
+from storyray.endings.run import EndingRun
 from storyray.runs import lock
 from storyray.runs.checkpoints import Checkpoint, Checkpoints
-from storyray.runs.endings import EndingRun
 from storyray.runs.files import write_atomically
 from storyray.storage import locate, size_of
-from storyray.tuning.ledger import Ledger, Trial
+from storyray.systems.recipes import load_settings
+from storyray.tuning.store import SweepStore, Trial
+from storyray.tuning.sweep import load_sweep
 from tests import gcs
 from tests.cluster.hosts import AWS
 from tests.command import storyray
-from tests.local import ON_CPU, SHORT_TALE, TINY, column, narrate_locally, train_locally, weights
+from tests.local import (
+    ON_CPU,
+    TINY,
+    TINY_NARRATIVE,
+    column,
+    narrate_locally,
+    train_locally,
+    weights,
+)
 
 everywhere = pytest.mark.parametrize("bucket", ["disk", "s3", "gs"], indirect=True)
 
@@ -118,17 +126,17 @@ def test_a_recipe_extends_one_in_the_folder_above(bucket):
 @everywhere
 def test_a_sweeps_folder_keeps_its_stories_and_its_trials(bucket):
     write_atomically(locate(bucket) / "a.yaml", "{recipe: smoke, space: {seed: [1, 2]}}")
-    sweep, ledger = load_sweep(f"{bucket}/a.yaml", TINY), Ledger(locate(bucket) / "sweep")
+    sweep, store = load_sweep(f"{bucket}/a.yaml", TINY), SweepStore(locate(bucket) / "sweep")
     trials = [Trial(0, {"seed": 1}), Trial(1, {"seed": 2})]
 
-    with ledger.claim(sweep, "sample"):
-        assert ledger.trials() == []
+    with store.open_for_training(sweep, "sample"):
+        assert store.trials() == []
         for trial in trials:
-            ledger.record(trial)
-            write_atomically(ledger.run_of(trial.number) / "0.json", "not a trial")
+            store.record(trial)
+            write_atomically(store.run_of(trial.number) / "0.json", "not a trial")
 
-    assert ledger.trials() == trials
-    assert len(list(read_stories(ledger.stories))) == 200
+    assert store.trials() == trials
+    assert len(list(read_stories(store.stories))) == 200
 
 
 def test_ctrl_c_during_an_upload_leaves_a_whole_file(bucket, monkeypatch):
@@ -156,16 +164,18 @@ def test_a_file_that_is_being_rewritten_on_gcs_is_read_as_a_lock_must_be(client)
 
 
 @pytest.mark.slow
-def test_a_narrative_run_in_a_bucket_resumes_to_the_same_actor(bucket, narrated):
+def test_a_narrative_run_in_a_bucket_resumes_to_the_same_actor(bucket, tiny_narrative_run):
     def die(progress):
         if (progress.phase, progress.step) == ("ddpg", 3):
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        narrate_locally(f"{bucket}/run", *SHORT_TALE, "logging.checkpoint_seconds=0", report=die)
-    run = narrate_locally(f"{bucket}/run", *SHORT_TALE)
+        narrate_locally(
+            f"{bucket}/run", *TINY_NARRATIVE, "logging.checkpoint_seconds=0", report=die
+        )
+    run = narrate_locally(f"{bucket}/run", *TINY_NARRATIVE)
 
-    assert run.model_file("ddpg").read_bytes() == narrated.model_file("ddpg").read_bytes()
+    assert run.model_file("ddpg").read_bytes() == tiny_narrative_run.model_file("ddpg").read_bytes()
 
 
 @pytest.mark.ray
@@ -177,7 +187,7 @@ def test_a_sweep_runs_on_ray_into_a_bucket(bucket, tiny):
 
     storyray("tune", sweep, *options, "--from", tiny.path)
 
-    assert [trial.status for trial in Ledger(out).trials()] == ["finished"]
+    assert [trial.status for trial in SweepStore(out).trials()] == ["finished"]
     assert load_settings(str(out / "best.yaml")).adversarial.rollouts == 2
 
 

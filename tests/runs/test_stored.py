@@ -8,13 +8,13 @@ from pathlib import Path
 import pytest
 
 from storyray import StoryrayError, evaluate, generate, narrate
-from storyray.config.sweep import load_sweep
-from storyray.evaluation.exam import Options, evaluate_runs
-from storyray.runs.endings import EndingRun
-from storyray.runs.narrative import NarrativeRun
-from storyray.runs.starting import claim
+from storyray.endings.evaluation.evaluator import Options, evaluate_runs
+from storyray.endings.run import EndingRun
+from storyray.narrative.run import NarrativeRun
+from storyray.systems.opening import open_for_training
 from storyray.tuning import trial
-from storyray.tuning.ledger import Ledger
+from storyray.tuning.store import SweepStore
+from storyray.tuning.sweep import load_sweep
 from storyray.tuning.tuner import trials_left
 from tests.local import column, narrate_locally, train_locally
 
@@ -90,15 +90,15 @@ def test_stored_adapters_and_their_export_still_write_and_the_run_resumes(
 
 
 @pytest.fixture
-def ledger(tmp_path):
+def store(tmp_path):
     """A format-1 sweep that has run the first of its two trials."""
-    return Ledger(shutil.copytree(FORMAT_1 / "sweep", tmp_path / "sweep"))
+    return SweepStore(shutil.copytree(FORMAT_1 / "sweep", tmp_path / "sweep"))
 
 
-def test_a_format_1_run_resumes_with_its_own_reading_and_split(ledger):
-    run = EndingRun.open(ledger.run_of(0))
+def test_a_format_1_run_resumes_with_its_own_reading_and_split(store):
+    run = EndingRun.open(store.run_of(0))
 
-    with claim(run, run.settings, ENDINGS, None) as splits:
+    with open_for_training(run, run.settings, ENDINGS, None) as splits:
         assert splits.test.stories == run.held_out("test")
         assert splits.validation.stories == run.held_out("validation")
         assert len(splits.train) == 55
@@ -108,8 +108,8 @@ def test_a_format_1_run_resumes_with_its_own_reading_and_split(ledger):
     assert (run.record["format"], run.data_rules, run.metric_version) == (1, 1, 1)
 
 
-def test_a_run_from_a_format_1_run_inherits_its_split_and_not_its_metric(ledger, tmp_path):
-    old = EndingRun.open(ledger.run_of(0))
+def test_a_run_from_a_format_1_run_inherits_its_split_and_not_its_metric(store, tmp_path):
+    old = EndingRun.open(store.run_of(0))
     alike = {"recipe": old.path / "settings.yaml", "data": ENDINGS}
 
     run = train_locally(tmp_path / "run", "seed=1", source=old, **alike)
@@ -118,10 +118,10 @@ def test_a_run_from_a_format_1_run_inherits_its_split_and_not_its_metric(ledger,
     assert run.held_out("test") == old.held_out("test")
 
 
-def test_runs_with_different_splits_are_never_seeds_or_measured_on_one_test_set(ledger, tmp_path):
-    old = EndingRun.open(ledger.run_of(0))
+def test_runs_with_different_splits_are_never_seeds_or_measured_on_one_test_set(store, tmp_path):
+    old = EndingRun.open(store.run_of(0))
     recipe = old.path / "settings.yaml"
-    new = train_locally(tmp_path / "run", "seed=1", recipe=recipe, data=ledger.stories)
+    new = train_locally(tmp_path / "run", "seed=1", recipe=recipe, data=store.stories)
     assert new.record["data"]["sha256"] == old.record["data"]["sha256"]
 
     with pytest.raises(StoryrayError, match="differ in their split"):
@@ -129,29 +129,29 @@ def test_runs_with_different_splits_are_never_seeds_or_measured_on_one_test_set(
     evaluations = evaluate_runs([old, new], Options(temperatures=()))
     assert [each.conditions.test_stories for each in evaluations] == [3, 1]
     refusal = pytest.raises(StoryrayError, match="hold out different stories")
-    with refusal, ledger.claim(load_sweep(FORMAT_1 / "sweep.yaml"), ENDINGS, new):
+    with refusal, store.open_for_training(load_sweep(FORMAT_1 / "sweep.yaml"), ENDINGS, new):
         pass
 
 
-def test_a_format_1_sweep_extends_with_its_own_split_and_metric(ledger, monkeypatch):
+def test_a_format_1_sweep_extends_with_its_own_split_and_metric(store, monkeypatch):
     sweep, reports = load_sweep(FORMAT_1 / "sweep.yaml"), []
     monkeypatch.setattr(trial.tune, "report", reports.append)
 
-    with ledger.claim(sweep, ENDINGS):
-        assert trials_left(sweep, ledger) == [1]
-        trial.run_trial(sweep, ledger, "cpu", {"number": 1, "values": sweep.grid_point(1)})
+    with store.open_for_training(sweep, ENDINGS):
+        assert trials_left(sweep, store) == [1]
+        trial.run_trial(sweep, store, "cpu", {"number": 1, "values": sweep.grid_point(1)})
 
-    old, new = (EndingRun.open(ledger.run_of(number)) for number in (0, 1))
+    old, new = (EndingRun.open(store.run_of(number)) for number in (0, 1))
     assert "kept" in reports[-1], reports[-1]
-    assert json.loads((ledger.folder / "sweep.json").read_text())["format"] == 1
-    assert (ledger.metric_version, new.metric_version, new.data_rules) == (1, 1, 1)
+    assert json.loads((store.folder / "sweep.json").read_text())["format"] == 1
+    assert (store.metric_version, new.metric_version, new.data_rules) == (1, 1, 1)
     assert new.held_out("validation") == old.held_out("validation")
 
 
 @pytest.mark.parametrize(("reusing", "rules"), [(False, 2), (True, 1)])
-def test_a_new_sweep_has_the_data_rules_of_the_run_it_reuses(ledger, tmp_path, reusing, rules):
-    source = EndingRun.open(ledger.run_of(0)) if reusing else None
-    new = Ledger(tmp_path / "new")
+def test_a_new_sweep_has_the_data_rules_of_the_run_it_reuses(store, tmp_path, reusing, rules):
+    source = EndingRun.open(store.run_of(0)) if reusing else None
+    new = SweepStore(tmp_path / "new")
 
-    with new.claim(load_sweep(FORMAT_1 / "sweep.yaml"), ENDINGS, source):
+    with new.open_for_training(load_sweep(FORMAT_1 / "sweep.yaml"), ENDINGS, source):
         assert (new.versions.data_rules, new.metric_version) == (rules, 2)

@@ -4,11 +4,11 @@ import math
 import pytest
 import torch
 
+from storyray.endings.run import EndingRun
 from storyray.errors import StoryrayError
-from storyray.runs.endings import EndingRun
+from storyray.models.policy import Policy
 from storyray.runs.files import read_tensors
-from storyray.training import likelihood
-from tests.local import SHORT_TALE, TINY, column, train_locally, weights
+from tests.local import TINY, TINY_NARRATIVE, column, train_locally, weights
 
 EVERY_STEP = "logging.checkpoint_seconds=0"
 
@@ -95,7 +95,7 @@ def test_a_full_disk_is_named_and_leaves_the_last_checkpoint(tmp_path, tiny, fil
 )
 def test_any_divergence_is_named_and_no_file_holds_it(tmp_path, setting, rate):
     narrative = setting.startswith(("skipgram", "ddpg"))
-    recipe, sizes = ("narrative", SHORT_TALE) if narrative else ("smoke", TINY)
+    recipe, sizes = ("narrative", TINY_NARRATIVE) if narrative else ("smoke", TINY)
 
     with pytest.raises(StoryrayError, match=r"^Training diverged"):
         train_locally(tmp_path, *sizes, EVERY_STEP, *f"{setting}={rate}".split(), recipe=recipe)
@@ -143,7 +143,8 @@ def test_another_discriminator_is_pretrained_afresh_on_the_reused_generator(tmp_
 
 def test_a_loss_that_is_not_finite_never_reaches_saved_weights(tmp_path, monkeypatch):
     run = interrupt(tmp_path, "mle", 3)
-    monkeypatch.setattr(likelihood, "likelihood_loss", lambda log_probs: log_probs.sum() * math.nan)
+    forward = Policy.forward
+    monkeypatch.setattr(Policy, "forward", lambda *a, **k: forward(*a, **k) * math.nan)
 
     with pytest.raises(StoryrayError, match="diverged"):
         train_locally(tmp_path, *TINY, EVERY_STEP)

@@ -8,20 +8,20 @@ import ray
 import torch
 
 import storyray as api
-from storyray.config.loading import load_settings
 from storyray.distributed.session import connect
+from storyray.endings.run import EndingRun
 from storyray.models.hardware import using_threads
-from storyray.runs.endings import EndingRun
-from storyray.runs.narrative import NarrativeRun
-from storyray.tuning.ledger import Ledger
+from storyray.narrative.run import NarrativeRun
+from storyray.systems.recipes import load_settings
+from storyray.tuning.store import SweepStore
 from storyray.tuning.tuner import trials_left
 from tests.cluster.hosts import wait_for
 from tests.distributed.test_on_ray import kill_child
-from tests.local import SHORT_TALE, TINY, column, train_locally, weights
+from tests.local import TINY, TINY_NARRATIVE, column, train_locally, weights
 
 pytestmark = pytest.mark.ray
 
-LEARNING = (*SHORT_TALE, "ddpg.actor_learning_rate=0.02")
+LEARNING = (*TINY_NARRATIVE, "ddpg.actor_learning_rate=0.02")
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -75,7 +75,7 @@ def test_asha_stops_a_trial_one_fails_and_best_yaml_trains_the_winner(tmp_path, 
         True,
     )
 
-    assert trials_left(outcome.sweep, Ledger(outcome.folder)) == [2]
+    assert trials_left(outcome.sweep, SweepStore(outcome.folder)) == [2]
     with pytest.raises(api.StoryrayError, match="not a run and is not empty"):
         train_locally(outcome.folder)
     with pytest.raises(api.StoryrayError, match="not a sweep and is not empty"):

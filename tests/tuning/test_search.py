@@ -2,11 +2,11 @@ import math
 
 import pytest
 
-from storyray.tuning.ledger import Score, Trial
-from storyray.tuning.outcome import Outcome
+from storyray.tuning.outcome import SweepResult
+from storyray.tuning.pretraining import shared_phases
 from storyray.tuning.search import suggest
-from storyray.tuning.sharing import shared_phases
-from tests.config.test_sweep import sweep_of
+from storyray.tuning.store import Score, Trial
+from tests.tuning.test_sweep import sweep_of
 
 RATE = "adversarial.learning_rate"
 SPACE = f"{RATE}: {{low: 1e-6, high: 1, log: true}}, adversarial.rollouts: {{low: 1, high: 4}}"
@@ -64,7 +64,7 @@ def test_a_stopped_trial_never_outranks_a_finished_one_and_noise_is_named(tmp_pa
         Trial(3, {"seed": 2}, "finished", kept=score(0.5)),
         Trial(4, {"seed": 2}, "finished", kept=score(0.49)),
     ]
-    outcome = Outcome(sweep_of(tmp_path, "seed: [1, 2]"), trials, tmp_path)
+    outcome = SweepResult(sweep_of(tmp_path, "seed: [1, 2]"), trials, tmp_path)
 
     assert [row[1] for row in outcome.table()[1:]] == ["3", "4", "2", "1", "0"]
     assert outcome.headline.endswith("within its 95% interval: 1 of 2.")
@@ -78,7 +78,7 @@ def test_the_pretrained_model_competes_and_few_stories_name_no_winner(tmp_path):
             Trial(0, {"seed": 1}, "finished", kept=Score(9, 9, kept, 0.02, stories), start=start),
             Trial(1, {"seed": 2}, "reverted", [worse], kept=start, start=start),
         ]
-        return Outcome(sweep_of(tmp_path, "seed: [1, 2]"), trials, tmp_path)
+        return SweepResult(sweep_of(tmp_path, "seed: [1, 2]"), trials, tmp_path)
 
     assert [outcome(kept).best.number for kept in (0.4, 0.2)] == [0, 1]
     assert outcome(0.4).headline.startswith("Trial 0 is best")

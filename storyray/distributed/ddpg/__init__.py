@@ -5,7 +5,13 @@ runner returns one array, and one call to the learner makes all of an iteration'
 update itself is `DDPGTrainer.update`, which needs no Ray.
 """
 
+import sys
+
 from storyray.distributed.ddpg.algorithm import DDPG
 from storyray.distributed.ddpg.config import DDPGConfig
+from storyray.narrative import settings
 
 __all__ = ["DDPG", "DDPGConfig"]
+
+# RLlib's own checkpoints are pickles, and those of format 1 name the settings' class by this path.
+sys.modules["storyray.config.narrative"] = settings

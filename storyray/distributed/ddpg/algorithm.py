@@ -15,13 +15,13 @@ from ray.rllib.utils.metrics import ENV_RUNNER_RESULTS, LEARNER_RESULTS
 from torch import Tensor
 from torch.nn.utils import parameters_to_vector
 
+from storyray.distributed.actors.stalls import restarting_if_stalled
 from storyray.distributed.ddpg.config import DDPGConfig
 from storyray.distributed.ddpg.learner import ROWS
 from storyray.distributed.ddpg.runner import log_episodes
-from storyray.distributed.stalls import restarting_if_stalled
 from storyray.errors import StoryrayError, catching_memory_errors
-from storyray.training.ddpg.episodes import EpisodeBatch, episode_seeds, noise_at
-from storyray.training.ddpg.trainer import DDPGTrainer
+from storyray.narrative.ddpg.episodes import EpisodeBatch, episode_seeds, noise_at
+from storyray.narrative.ddpg.trainer import DDPGTrainer
 
 _ROUND_RESULTS = "ddpg"
 

@@ -7,13 +7,13 @@ from pydantic import ValidationError
 from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 
-from storyray.config.narrative import DdpgSettings
-from storyray.config.section import PatienceSettings
+from storyray.config.settings import TimeoutSettings
 from storyray.distributed.ddpg.learner import DDPGLearner
 from storyray.distributed.ddpg.module import DDPGModule
 from storyray.distributed.ddpg.runner import DDPGEnvRunner
 from storyray.errors import StoryrayError
-from storyray.training.ddpg.backend import MakeEnvs
+from storyray.narrative.ddpg.backend import MakeEnvs
+from storyray.narrative.settings import DdpgSettings
 
 # The attribute that holds each `ddpg` setting. It has RLlib's name, where RLlib has one.
 _ATTRIBUTES = {name: name for name in DdpgSettings.model_fields} | {
@@ -35,7 +35,7 @@ class DDPGConfig(AlgorithmConfig):
         self.make_envs: MakeEnvs | None = None
         self.threads, self.default_seed = 1, 0
         self.check_memory: Callable[[], None] = lambda: None  # raises if a runner was killed for it
-        timeouts = PatienceSettings()
+        timeouts = TimeoutSettings()
         self.wait_seconds, self.stall_seconds = timeouts.wait_seconds, timeouts.stall_seconds
         self.training(lr=None, **DdpgSettings().model_dump())
         self.evaluation(evaluation_config={"explore": False})

@@ -11,8 +11,8 @@ from ray.rllib.utils.torch_utils import clip_gradients
 from torch import Tensor
 
 from storyray.distributed.ddpg.module import NEXT_Q
-from storyray.models.ddpg import Transitions
-from storyray.training.ddpg.trainer import DDPGTrainer
+from storyray.narrative.ddpg.networks import Transitions
+from storyray.narrative.ddpg.trainer import DDPGTrainer
 
 ROWS = "rows"
 _TRAINER_STATE = "student"  # the key in stored checkpoints

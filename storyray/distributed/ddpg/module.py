@@ -7,8 +7,8 @@ from ray.rllib.core.columns import Columns
 from ray.rllib.core.rl_module.apis import TargetNetworkAPI
 from ray.rllib.core.rl_module.torch import TorchRLModule
 
-from storyray.models.ddpg import new_agent, next_q_values
-from storyray.training.ddpg.episodes import agent_shape
+from storyray.narrative.ddpg.episodes import agent_shape
+from storyray.narrative.ddpg.networks import new_agent, next_q_values
 
 NEXT_Q = "next_q"
 

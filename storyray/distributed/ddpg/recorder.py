@@ -8,7 +8,7 @@ from gymnasium.vector import VectorWrapper
 from ray.rllib.env.single_agent_episode import SingleAgentEpisode
 from ray.rllib.utils.spaces.space_utils import normalize_action
 
-from storyray.training.ddpg.episodes import Envs
+from storyray.narrative.ddpg.episodes import Envs
 
 
 class EpisodeRecorder(VectorWrapper):

@@ -24,7 +24,7 @@ from torch.nn.utils import vector_to_parameters
 
 from storyray.distributed.ddpg.recorder import EpisodeRecorder
 from storyray.models.randomness import example_keys
-from storyray.training.ddpg.episodes import Envs, EpisodeBatch, collect_episodes
+from storyray.narrative.ddpg.episodes import Envs, EpisodeBatch, collect_episodes
 
 _EVENTS = [f"on_episode_{when}" for when in ("created", "start", "step", "end")] + ["on_sample_end"]
 

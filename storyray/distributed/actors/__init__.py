@@ -1,0 +1,1 @@
+"""The sampler and scorer actors, and what watches over any actor."""

@@ -1,0 +1,1 @@
+"""The ending generator's trainers on Ray Train."""

@@ -1,0 +1,1 @@
+"""Whether adversarial training helped: metrics, Story Cloze, the verdict and the study."""

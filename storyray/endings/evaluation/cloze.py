@@ -1,0 +1,109 @@
+"""The Story Cloze Test: which of two endings is the right one. No method here sees a label."""
+
+import logging
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from storyray.data.incomplete import Incomplete, leave_out
+from storyray.data.reading import read_stories
+from storyray.data.seen_sentences import SeenSentences
+from storyray.data.story import Story
+from storyray.data.tokenizer import words_predicted
+from storyray.data.word_vectors import WordSpace
+from storyray.endings.closeness import Space, directions
+from storyray.endings.inference import EndingModel
+from storyray.errors import StoryrayError
+from storyray.evaluation.estimates import Estimate
+
+log = logging.getLogger(__name__)
+
+Margins = NDArray[np.float64]
+"""For each item, by how much a method prefers the first candidate to the second."""
+
+COMBINED = {"evidence": 2, "generation": 1, "finality": 1}
+COMBINED_IF_PRETRAINED = {"evidence": 4, "likelihood": 2, "generation": 1, "finality": 1}
+"""Each method's votes, the same for every file. A small LSTM's likelihood is little but noise."""
+
+_MAX_EVIDENCE = 1.0
+
+
+def read_cloze(data: str | Path) -> list[Story]:
+    """Items that all have their answer, or of which none has."""
+    items = list(read_stories(data))
+    for item in items:
+        if not item.candidates:
+            raise StoryrayError(
+                f"{item.origin}: this is a plain story. A cloze item has two endings to it."
+            )
+    if all(item.answer is None for item in items):
+        return items
+    checked = (
+        item if item.answer else Incomplete(f"{item.origin}: the answer is missing")
+        for item in items
+    )
+    return list(leave_out(checked, "items that have no answer", "Other items have one."))
+
+
+def warn_of_leaks(items: Sequence[Story], seen: SeenSentences) -> None:
+    if leaked := sum(bool(seen.has(item.sentences).all()) for item in items):
+        log.warning(
+            f"The training stories hold every context sentence of {leaked} of the {len(items)} "
+            "cloze items, so the cloze accuracies may flatter the models."
+        )
+
+
+def margins(
+    writer: EndingModel,
+    items: Sequence[Story],
+    endings: Sequence[str],
+    space: Space,
+    words: WordSpace,
+) -> dict[str, Margins]:
+    """Of every method. `endings` are what the writer gave the items' contexts."""
+    stories = [(*item.sentences, ending) for item in items for ending in item.candidates]
+    texts = [story[-1] for story in stories]
+    given, alone = writer.log_probs(stories), writer.log_probs([text] for text in texts)
+    ratios = [told - bare for told, bare in zip(given, alone, strict=True)]
+    candidates = directions(space, texts)
+
+    def nearness(to: Sequence[str]) -> Margins:
+        cosines: Margins = (directions(space, to).repeat(2, axis=0) * candidates).sum(1)
+        return cosines
+
+    scores: dict[str, NDArray[np.floating]] = {
+        "generation": nearness(endings),
+        "likelihood": _sums(given) / [words_predicted(text) for text in texts],
+        "ratio": _sums(ratios),
+        # A name that is copied would outweigh all that the rest of a sentence says.
+        "evidence": _sums(ratio.clamp(-_MAX_EVIDENCE, _MAX_EVIDENCE) for ratio in ratios),
+        "context": nearness([" ".join(item.sentences) for item in items]),
+        "stranger": nearness([endings[-1], *endings[:-1]]),
+        "finality": words.finality(texts),
+    }
+    if writer.has_discriminator:
+        scores["discriminator"] = writer.human_log_odds(stories).numpy()
+    found = {name: (s[::2] - s[1::2]).astype(np.float64) for name, s in scores.items()}
+    votes = COMBINED_IF_PRETRAINED if writer.is_pretrained else COMBINED
+    return found | {"combined": combined(found, votes)}
+
+
+def combined(found: Mapping[str, Margins], votes: Mapping[str, int]) -> Margins:
+    """A vote, with each method's margins in units of their own root mean square."""
+    voters = np.array([found[name] for name in votes])
+    scales = np.sqrt((voters**2).mean(1, keepdims=True)).clip(min=1e-12)
+    total: Margins = list(votes.values()) @ (voters / scales)
+    return total
+
+
+def accuracy(preferred: Margins, items: Sequence[Story]) -> Estimate:
+    """A tie earns half, so that the order of the candidates counts for nothing."""
+    right = np.array([1 if item.answer == 1 else -1 for item in items])
+    return Estimate.share((1 + np.sign(preferred) * right) / 2)
+
+
+def _sums(rows: Iterable[Tensor]) -> Margins:
+    return np.array([float(row.sum()) for row in rows])

@@ -1,0 +1,122 @@
+"""A run of the ending generator."""
+
+import json
+import logging
+from typing import Self
+
+import torch
+
+from storyray.config.loading import replace
+from storyray.data.corpus import Splits
+from storyray.data.preparation import Stories
+from storyray.data.seen_sentences import SeenSentences
+from storyray.data.tokenizer import Tokenizer
+from storyray.data.word_vectors import WordSpace
+from storyray.endings.model_store import ModelStore
+from storyray.endings.settings import EndingSettings
+from storyray.errors import StoryrayError
+from storyray.runs.files import read_story_lines, read_tensors, write_atomically, write_tensors
+from storyray.runs.run import Run
+from storyray.storage import StoragePath
+
+log = logging.getLogger(__name__)
+
+
+class EndingRun(Run[EndingSettings, Splits]):
+    SYSTEM, SETTINGS = "endings", EndingSettings
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        return self.models.load_tokenizer()
+
+    @property
+    def models(self) -> ModelStore:
+        return ModelStore(self.path)
+
+    def held_out(self, split: str) -> list[list[str]]:
+        stories = read_story_lines(self.path / "data" / f"{split}.jsonl")
+        return [each["sentences"] for each in stories if not each.get("spare")]
+
+    @property
+    def space(self) -> WordSpace:
+        tensors, notes = read_tensors(self.path / "data" / "space.safetensors")
+        return WordSpace(notes["words"], tensors["vectors"].float().numpy())
+
+    @property
+    def seen(self) -> SeenSentences:
+        tensors, _ = read_tensors(self.path / "data" / "seen.safetensors")
+        return SeenSentences(tensors["hashes"].numpy())
+
+    def require_untuned(self) -> None:
+        if self.settings.generator.pretrained is None:
+            raise StoryrayError(f"{self.path} has no untuned model: its generator is an LSTM.")
+
+    def model_file(self, phase: str) -> StoragePath:
+        if phase == "discriminator":
+            return self.models.discriminator_file("mle")
+        return self.models.generator_file("mle" if phase == "mle" else "adversarial")
+
+    def prepare(
+        self, stories: Stories, settings: EndingSettings, source: Self | None
+    ) -> tuple[Splits, EndingSettings]:
+        earlier = self if self.exists else source
+        tokenizer = _new_tokenizer(stories, settings) if earlier is None else earlier.tokenizer
+        splits = stories.encode(tokenizer)
+        if len(splits.train) < settings.resources.trainers.count:
+            raise StoryrayError(
+                "There are fewer stories than trainers. Lower resources.trainers.count."
+            )
+        if settings.data.max_ending_tokens is None:
+            fitted = earlier.settings.data.max_ending_tokens if earlier else None
+            fitted = fitted or splits.fitting_ending_length()
+            settings = replace(settings, {"data.max_ending_tokens": fitted})
+            if settings.generator.pretrained and not self.exists:
+                from storyray.endings import model_checks
+                from storyray.models.huggingface import loading
+
+                config = loading.load_config(settings.generator.pretrained, loading.CAUSAL)
+                model_checks.require_reach(settings, loading.reach_of(config))
+        if not self.exists:
+            self._keep_held_out(stories, splits, tokenizer, settings.data.max_context_tokens)
+            self._keep_summary(*((source.space, source.seen) if source else stories.describe()))
+        log.info(f"{stories.summary} {len(tokenizer)} tokens.")
+        _count_cuts(splits, settings)
+        return splits, settings
+
+    def _keep_held_out(
+        self, stories: Stories, splits: Splits, tokenizer: Tokenizer, context_limit: int
+    ) -> None:
+        write_atomically(self.path / "tokenizer.json", tokenizer.serialized)
+        for name, held_out in (("validation", splits.validation), ("test", splits.test)):
+            scored = ({"sentences": story} for story in held_out.stories)
+            spare = ({"sentences": s, "spare": True} for s in stories.part(f"spare {name}"))
+            lines = (json.dumps(record) + "\n" for record in (*scored, *spare))
+            write_atomically(self.path / "data" / f"{name}.jsonl", "".join(lines))
+        test = splits.test.corpus
+        self.models.save_contexts(test.contexts(test.endings[:256], context_limit))
+
+    def _keep_summary(self, space: WordSpace, seen: SeenSentences) -> None:
+        """What evaluation needs to know of the training stories, whose text is not kept."""
+        vectors, hashes = torch.from_numpy(space.vectors).half(), torch.from_numpy(seen.hashes)
+        data = self.path / "data"
+        write_tensors(data / "space.safetensors", {"vectors": vectors}, {"words": space.words})
+        write_tensors(data / "seen.safetensors", {"hashes": hashes}, {})
+
+
+def _new_tokenizer(stories: Stories, settings: EndingSettings) -> Tokenizer:
+    if settings.generator.pretrained is None:
+        return Tokenizer.train(stories.training_sentences(), settings.tokenizer)
+    from storyray.models.huggingface.tokenizer import load_pretrained_tokenizer
+
+    return load_pretrained_tokenizer(settings.generator.pretrained)
+
+
+def _count_cuts(splits: Splits, settings: EndingSettings) -> None:
+    train, limits = splits.train, settings.data
+    for part, lengths, name in (
+        ("contexts", train.context_lengths(train.endings), "max_context_tokens"),
+        ("endings", train.lengths(train.endings), "max_ending_tokens"),
+    ):
+        limit = getattr(limits, name)
+        if cut := int((lengths > limit).sum()):
+            log.info(f"{cut} training {part} are cut to {limit} tokens (data.{name}).")

@@ -1,0 +1,198 @@
+"""Phase 3: SeqGAN's loop of discriminator and policy-gradient updates (section 2.3).
+
+`AdversarialPhase.step` is one step. It leads to four other files:
+
+1. `rollout_workers.py`: samplers write endings and their completions, and scorers score them.
+2. `models/rollouts.py`: how completions are sampled, and how their scores become token rewards.
+3. `discriminator.py`: the discriminator's loss and update.
+4. `policy_loss.py`: the generator's loss and its baselines.
+"""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor, nn
+
+from storyray.data.tokens import PAD
+from storyray.endings.training.base import EndingPhase, TrainContext
+from storyray.endings.training.batches import Batch, random_batch, repeat_in_groups
+from storyray.endings.training.discriminator import DiscriminatorTrainer
+from storyray.endings.training.policy_loss import (
+    Baseline,
+    Loss,
+    PolicyLossInputs,
+    policy_loss,
+    rloo_baseline,
+    shuffle_advantages,
+)
+from storyray.endings.training.rollout_queue import RolloutQueue, ScheduledBatch, WeightPublisher
+from storyray.endings.training.rollout_workers import Experience, RolloutWorkers
+from storyray.endings.training.validation import (
+    OWN_REWARD,
+    GreedyValidator,
+    ProblemDetector,
+    own_reward_metrics,
+)
+from storyray.models.discriminators.base import Discriminator
+from storyray.models.policy import Policy
+from storyray.models.weights import copy_sharing_frozen
+from storyray.training.best_model import BestModelTracker
+from storyray.training.phase import Split
+from storyray.training.train_state import TrainState
+
+
+class AdversarialPhase(EndingPhase):
+    """Trains the discriminator and the generator in turn, and keeps the best generator.
+
+    The discriminator's score cannot rank generators, because it moves and a collapse raises it.
+    So closeness on the validation stories ranks them, or else the user's own rewards.
+    """
+
+    def __init__(
+        self,
+        ctx: TrainContext,
+        policy: Policy,
+        discriminator: Discriminator,
+        workers: RolloutWorkers,
+        validator: GreedyValidator,
+        start: int,
+    ) -> None:
+        self._settings = settings = ctx.settings.adversarial
+        super().__init__(ctx, policy, settings.steps)
+        self.validate_every, self._validator = settings.check_every, validator
+        self._d_trainer = DiscriminatorTrainer(ctx, discriminator)
+        self._g_trainer = PolicyGradientTrainer(ctx, policy)
+        self._g_weights = WeightPublisher(policy, workers, start * settings.g_steps)
+        self._d_weights = WeightPublisher(discriminator, workers, start * settings.d_steps)
+        self._queue = RolloutQueue(
+            ctx, self._schedule(start), workers, self._g_weights, self._d_weights
+        )
+        self._problems = ProblemDetector(ctx)
+        self.state = {
+            "generator": self._g_trainer.train_state,
+            "baseline": self._g_trainer.baseline,
+            "discriminator": self._d_trainer.train_state,
+            "signal": self._problems,
+        }
+        own_rewards = ctx.settings.own_rewards
+        self.best = BestModelTracker(
+            nn.ModuleDict({"generator": policy, "discriminator": discriminator}),
+            OWN_REWARD if any(reward.weight for reward in own_rewards.values()) else "closeness",
+            self._problems.find,
+            own_rewards,
+            keep_last=settings.keep == "last",
+            on_restore=self._republish,
+        )
+
+    def step(self, index: int) -> None:
+        """Makes `d_steps` discriminator updates, and then `g_steps` generator updates.
+
+        The queue yields each batch of stories with the rollout workers' `Experience` for it.
+        """
+        settings = self._settings
+        for _ in range(settings.d_steps):
+            batch, generated = self._queue.get()
+            self._d_trainer.update(batch, generated.endings, settings.discriminator_learning_rate)
+            self._d_weights.version += 1
+        for _ in range(settings.g_steps):
+            version = self._g_weights.version
+            batch, experience = self._queue.get(prefetch_to=version + settings.max_lag)
+            self._g_trainer.update(batch, experience)
+            self._g_weights.version += 1
+            self._problems.observe(experience)
+            self.meter.add("lag", version - experience.version)
+
+    def evaluate(self, split: Split) -> dict[str, float]:
+        ctx, held_out = self._ctx, self._ctx.held_out(split)
+        samples = self._queue.sample_held_out(held_out, scored=bool(ctx.settings.own_rewards))
+        metrics = self.perplexity(held_out) | self._d_trainer.evaluate(samples)
+        metrics |= own_reward_metrics(ctx, samples)
+        return metrics | (self._validator.measure(self.policy) if split == "validation" else {})
+
+    def save(self) -> None:
+        self._ctx.store.save_discriminator("adversarial", self._d_trainer.network)
+        self._ctx.store.save_policy("adversarial", self.policy)
+
+    def _schedule(self, start: int) -> Iterator[ScheduledBatch]:
+        """Yields the batches in the order that `step` takes them."""
+        settings = self._settings
+        for index in range(start, self.steps):
+            first_version = index * settings.g_steps
+            for d_step in range(settings.d_steps):
+                # The text is part of the seed, so stored runs depend on it.
+                yield self._d_trainer.schedule(first_version, "judge", index, d_step)
+            for version in range(first_version, first_version + settings.g_steps):
+                yield self._g_trainer.schedule(version)
+
+    def _republish(self) -> None:
+        self._g_weights.version += 1
+        self._d_weights.version += 1
+
+
+class PolicyGradientTrainer:
+    """Updates the generator: token rewards become advantages, and those go into `policy_loss`."""
+
+    def __init__(self, ctx: TrainContext, policy: Policy) -> None:
+        self._ctx, self._device = ctx, ctx.dist.device
+        self._settings = settings = ctx.settings.adversarial
+        length, from_prefix = ctx.settings.data.ending_length, settings.baseline == "prefix"
+        self.baseline = Baseline(length, from_prefix, settings.fork_every).to(self._device)
+        self._ref_policy = copy_sharing_frozen(policy.to(self._device)) if settings.kl else None
+        self.train_state = TrainState(policy, ctx.dist)
+
+    def schedule(self, policy_version: int) -> ScheduledBatch:
+        """Draws the stories of one update. A context's group of endings stays on one rank."""
+        ctx, settings = self._ctx, self._settings
+        size = settings.batch_size // settings.group_size
+        batch = random_batch(
+            ctx.splits.train, size, ctx.dist, ctx.settings, "policy", policy_version
+        )
+        batch = repeat_in_groups(batch, settings.group_size)
+        return ScheduledBatch(batch, policy_version, scored=True, rollouts=settings.completions)
+
+    def update(self, batch: Batch, experience: Experience) -> None:
+        """Takes one optimiser step on a batch of sampled and scored endings."""
+        meter, settings = self._ctx.meter, self._settings
+        with meter.timing("generator"):
+            loss = self.loss(batch, experience, self.advantages(batch, experience))
+            norm = self.train_state.update(loss.value / settings.batch_size, settings.learning_rate)
+        meter.update(loss.metrics | experience.reward_metrics())
+        meter.add("gradient_norm", norm)
+
+    def advantages(self, batch: Batch, experience: Experience) -> Tensor:
+        """Returns each token's reward less its baseline, [B, T]. It updates the running mean."""
+        assert experience.rewards is not None
+        settings = self._settings
+        rewards, mask = experience.rewards.to(self._device), experience.mask.to(self._device)
+        if settings.credit == "group":
+            advantages = (rewards - rloo_baseline(rewards, settings.group_size)) * mask
+        else:
+            advantages = (rewards - self.baseline(rewards)) * mask
+        if settings.shuffle_rewards:
+            advantages = shuffle_advantages(advantages, mask, batch.rng_keys.to(self._device))
+        self.baseline.update(*self._ctx.dist.all_reduce(torch.stack([rewards.sum(0), mask.sum(0)])))
+        return advantages
+
+    def loss(self, batch: Batch, experience: Experience, advantages: Tensor) -> Loss:
+        """Runs the forward passes that `policy_loss` needs. It changes no state."""
+        settings, device, group = self._settings, self._device, self._settings.group_size
+        contexts, endings = batch.contexts.to(device), experience.endings.to(device)
+        human, keys = batch.endings[::group].to(device), batch.rng_keys[::group].to(device)
+        ref_log_probs = human_log_probs = None
+        with self._ctx.hardware.autocast():
+            log_probs = self.train_state.forward(contexts, endings, settings.temperature)
+            if self._ref_policy is not None:
+                with torch.no_grad():
+                    ref_log_probs = self._ref_policy(contexts, endings, settings.temperature)
+            if settings.teacher_forcing:
+                human_log_probs = self.train_state.forward(contexts[::group], human, rng_keys=keys)
+        inputs = PolicyLossInputs(
+            log_probs=log_probs,
+            sampler_log_probs=experience.log_probs.to(device),
+            advantages=advantages,
+            mask=endings != PAD,
+            ref_log_probs=ref_log_probs,
+            human_log_probs=human_log_probs,
+            human_tokens=(human != PAD).sum(),
+        )
+        return policy_loss(inputs, settings)

@@ -1,0 +1,117 @@
+"""The generator's objective, as a pure function of tensors, and its baselines (equation 3).
+
+Per-token tensors are [B, T], and 0 at padding. A loss is summed over this rank's endings, and its
+caller divides by the global batch size, so that the ranks' gradients add up to one update.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from storyray.endings.settings import AdversarialSettings
+from storyray.models.randomness import uniforms
+from storyray.training.meter import Mean
+
+
+@dataclass(frozen=True)
+class PolicyLossInputs:
+    """The tensors of one update. Only `log_probs` and `human_log_probs` have gradients."""
+
+    log_probs: Tensor
+    """Of the sampled endings' tokens, under the policy that is being trained."""
+    sampler_log_probs: Tensor
+    """Of the same tokens, under the weights that sampled them."""
+    advantages: Tensor
+    mask: Tensor
+    ref_log_probs: Tensor | None = None
+    """Of the same tokens, under the frozen MLE policy. None turns the KL penalty off."""
+    human_log_probs: Tensor | None = None
+    """Of the human endings, one row for each context. None turns teacher forcing off."""
+    human_tokens: Tensor | int = 0
+
+
+@dataclass(frozen=True)
+class Loss:
+    value: Tensor
+    metrics: dict[str, Mean]
+
+
+def policy_loss(inputs: PolicyLossInputs, settings: AdversarialSettings) -> Loss:
+    """REINFORCE with truncated importance weights, plus a KL penalty and teacher forcing."""
+    log_probs, endings, tokens = inputs.log_probs, len(inputs.mask), inputs.mask.sum()
+    # The samplers' weights can be stale or less precise, which makes the batch off-policy.
+    log_ratio = log_probs.detach() - inputs.sampler_log_probs
+    weights = log_ratio.exp().clamp(max=settings.max_importance)
+    reinforce = -(weights * inputs.advantages * log_probs).sum()
+    loss = settings.reward_scale * reinforce
+    metrics = {
+        "reinforce_loss": Mean(reinforce, endings),
+        "advantage_size": Mean(inputs.advantages.abs().sum(), tokens),
+        "entropy": Mean(-inputs.sampler_log_probs.sum(), tokens),
+        "length": Mean(tokens, endings),
+        "log_prob_gap": Mean(log_ratio.abs().sum(), tokens),
+        "clipped_share": Mean(((weights >= settings.max_importance) & inputs.mask).sum(), tokens),
+    }
+    if inputs.ref_log_probs is not None:
+        loss = loss + settings.kl * kl_penalty(log_probs, inputs.ref_log_probs, weights)
+        metrics["kl"] = Mean((log_probs - inputs.ref_log_probs).sum(), endings)
+    if inputs.human_log_probs is not None:
+        nll = -inputs.human_log_probs.sum()
+        loss = loss + settings.teacher_forcing * settings.group_size * nll
+        metrics["teacher_forcing_loss"] = Mean(nll, inputs.human_tokens)
+    return Loss(loss, metrics)
+
+
+def kl_penalty(log_probs: Tensor, ref_log_probs: Tensor, weights: Tensor) -> Tensor:
+    """The k2 estimator. Its expected gradient is that of KL(policy || reference) at each prefix."""
+    return (weights * (log_probs - ref_log_probs) ** 2).sum() / 2
+
+
+def rloo_baseline(rewards: Tensor, group_size: int) -> Tensor:
+    """The RLOO baseline: the mean score of a context's other endings (Kool et al. 2019).
+
+    It is GRPO's group baseline without the ending's own score, and with no normalisation.
+    `rewards` holds an ending's score at each of its tokens.
+    """
+    scores = rewards[:, 0].view(-1, group_size)
+    others = (scores.sum(1, keepdim=True) - scores) / (group_size - 1)
+    return others.view(-1, 1).expand_as(rewards)
+
+
+class Baseline(nn.Module):
+    """b in equation 3. It never depends on the token that it is subtracted from.
+
+    It is a running mean of past rewards at each position. With `from_prefix`, a token that comes
+    after a fork is compared with that fork's reward: it is already a Monte Carlo estimate of the
+    prefix's value, and it takes out the luck of the context and of the earlier tokens.
+    """
+
+    totals: Tensor
+    counts: Tensor
+
+    def __init__(self, length: int, from_prefix: bool, stride: int = 1, decay: float = 0.9) -> None:
+        super().__init__()
+        self.from_prefix, self.stride, self.decay = from_prefix, stride, decay
+        # It starts at 0.5, the score of a discriminator that cannot tell.
+        self.register_buffer("totals", torch.full((length,), 0.5))
+        self.register_buffer("counts", torch.ones(length))
+
+    def forward(self, rewards: Tensor) -> Tensor:
+        means = (self.totals / self.counts).expand_as(rewards)
+        if not self.from_prefix:
+            return means
+        return torch.cat([means[:, : self.stride], rewards[:, : -self.stride]], dim=1)
+
+    def update(self, totals: Tensor, counts: Tensor) -> None:
+        """Takes the global batch's sum of rewards and number of tokens at each position, [T]."""
+        decay = torch.where(counts > 0, self.decay, 1.0)
+        self.totals.mul_(decay).add_(totals)
+        self.counts.mul_(decay).add_(counts)
+
+
+def shuffle_advantages(advantages: Tensor, mask: Tensor, rng_keys: Tensor) -> Tensor:
+    """Gives each advantage to a random token of the batch, for the control experiment."""
+    counters = -1 - torch.arange(mask.shape[1], device=rng_keys.device)  # sampling uses the others
+    order = uniforms(rng_keys, counters)[mask].argsort()
+    return advantages.masked_scatter(mask, advantages[mask][order])

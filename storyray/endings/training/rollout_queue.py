@@ -1,0 +1,108 @@
+"""A prefetch queue between a trainer and its rollout workers, with bounded staleness."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from torch import nn
+
+from storyray.data.corpus import HeldOut
+from storyray.endings.training.base import TrainContext
+from storyray.endings.training.batches import Batch, story_batch
+from storyray.endings.training.rollout_workers import (
+    Experience,
+    RolloutRequest,
+    RolloutWorkers,
+    Weights,
+)
+from storyray.models.randomness import example_keys
+from storyray.models.weights import flatten_weights
+
+Samples = Sequence[tuple[Batch, Experience]]
+
+_EVAL_BATCH_SIZE = 256
+
+
+@dataclass(frozen=True)
+class ScheduledBatch:
+    """A batch of stories that needs endings, and when the trainer will use them."""
+
+    batch: Batch
+    policy_version: int = 0
+    """The number of generator updates that will have been made when the batch is used."""
+    scored: bool = False
+    rollouts: int = 0
+
+
+class WeightPublisher:
+    """Sends a network's weights to the workers, once for each `version` that a request needs."""
+
+    def __init__(self, network: nn.Module, workers: RolloutWorkers, version: int = 0) -> None:
+        self._network, self._workers = network, workers
+        self.version = version
+        self._published: Weights | None = None
+
+    def weights(self) -> Weights:
+        if self._published is None or self._published.version != self.version:
+            self._published = self._workers.publish(flatten_weights(self._network), self.version)
+        return self._published
+
+
+class RolloutQueue:
+    """Submits the scheduled batches to the workers, and returns the results in the same order.
+
+    When a batch is submitted depends on the step alone, never on timing, so a run is repeatable.
+    """
+
+    def __init__(
+        self,
+        ctx: TrainContext,
+        schedule: Iterable[ScheduledBatch],
+        workers: RolloutWorkers,
+        generator: WeightPublisher,
+        discriminator: WeightPublisher | None,
+    ) -> None:
+        self._ctx, self._schedule, self._workers = ctx, iter(schedule), workers
+        self._generator, self._discriminator = generator, discriminator
+        self._next = next(self._schedule, None)
+        self._in_flight: deque[tuple[Batch, Callable[[], Experience]]] = deque()
+
+    def get(self, prefetch_to: int = -1) -> tuple[Batch, Experience]:
+        """Waits for the next batch, having submitted all up to policy version `prefetch_to`."""
+        meter = self._ctx.meter
+        with meter.timing("publishing"):
+            while self._next and (not self._in_flight or self._next.policy_version <= prefetch_to):
+                self._in_flight.append((self._next.batch, self._submit(self._next)))
+                self._next = next(self._schedule, None)
+        batch, wait = self._in_flight.popleft()
+        with meter.timing("waiting"):
+            experience = wait()
+        meter.add_seconds("sampling", experience.sampler_seconds)
+        meter.add_seconds("scoring", experience.scorer_seconds)
+        return batch, experience
+
+    def sample_held_out(self, held_out: HeldOut, scored: bool = False) -> Samples:
+        """Samples endings for this rank's held-out stories, with the same noise at every call."""
+        ctx, corpus, samples = self._ctx, held_out.corpus, []
+        stories = ctx.dist.shard(np.arange(len(corpus)))
+        keys = ctx.dist.shard(example_keys(len(corpus), "held out"))
+        for start in range(0, len(stories), _EVAL_BATCH_SIZE):
+            part = slice(start, start + _EVAL_BATCH_SIZE)
+            batch = story_batch(corpus, stories[part], keys[part], ctx.settings)
+            samples.append((batch, self._submit(ScheduledBatch(batch, scored=scored))()))
+        return samples
+
+    def _submit(self, scheduled: ScheduledBatch) -> Callable[[], Experience]:
+        settings, scorer = self._ctx.settings, self._discriminator if scheduled.scored else None
+        request = RolloutRequest(
+            contexts=scheduled.batch.contexts,
+            rng_keys=scheduled.batch.rng_keys,
+            length=settings.data.ending_length,
+            temperature=settings.adversarial.temperature,
+            generator=self._generator.weights(),
+            rollouts=scheduled.rollouts,
+            discriminator=scorer.weights() if scorer else None,
+            stride=settings.adversarial.fork_every,
+        )
+        return self._workers.submit(request)

@@ -1,0 +1,104 @@
+"""What the adversarial phase measures on held-out stories, and the problems that it looks for."""
+
+import math
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+
+from storyray.data.tokens import UNKNOWN
+from storyray.data.word_vectors import WordSpace
+from storyray.endings.closeness import closeness, closeness_v1
+from storyray.endings.evaluation.text_metrics import distinct
+from storyray.endings.training.base import TrainContext
+from storyray.endings.training.rollout_queue import Samples
+from storyray.endings.training.rollout_workers import Experience
+from storyray.models.beam_search import beam_search
+from storyray.models.policy import Policy
+from storyray.training.best_model import Metrics
+
+OWN_REWARD = "own_reward"
+"""The weighted sum of the user's rewards. Unlike the discriminator's score, its scale is fixed."""
+
+_COLLAPSED = 0.5  # of the distinct-2 that the phase began with
+_SATURATED = 0.95  # paired accuracy
+_DECODE_BATCH_SIZE = 256
+
+
+class GreedyValidator:
+    """Decodes the validation stories greedily, since beams would cost several times as much."""
+
+    def __init__(self, ctx: TrainContext, space: WordSpace, metric_version: int) -> None:
+        self._ctx, self._space = ctx, space
+        self._closeness = closeness_v1 if metric_version == 1 else closeness
+
+    def measure(self, policy: Policy) -> dict[str, float]:
+        """Returns distinct-2 and closeness. The main rank decodes, and shares them."""
+        ctx, values = self._ctx, torch.zeros(3, dtype=torch.float64)
+        if ctx.dist.is_main:
+            endings = self._decode(policy.without(UNKNOWN))
+            score = self._closeness(self._space, endings, ctx.splits.validation.stories)
+            values += values.new_tensor([distinct(endings, 2).value, score.value, score.high])
+        names = ("distinct_2", "closeness", "closeness_high")
+        return dict(zip(names, ctx.dist.all_reduce(values).tolist(), strict=True))
+
+    def _decode(self, policy: Policy) -> list[str]:
+        ctx, corpus, endings = self._ctx, self._ctx.splits.validation.corpus, []
+        limits, guidance = ctx.settings.data, ctx.settings.decoding.guidance
+        for contexts, _ in corpus.batches(
+            corpus.endings, _DECODE_BATCH_SIZE, limits.max_context_tokens
+        ):
+            contexts = contexts.to(ctx.dist.device)
+            found = beam_search(policy, contexts, 1, limits.ending_length, guidance=guidance)
+            endings += map(ctx.tokenizer.decode, found.tokens[:, 0].tolist())
+        return endings
+
+
+class ProblemDetector:
+    """Finds a collapse, drift from human text, a saturated discriminator and flat rewards."""
+
+    def __init__(self, ctx: TrainContext) -> None:
+        self._dist, self._settings = ctx.dist, ctx.settings.adversarial
+        self._rewards_differed = torch.tensor(False)
+
+    def observe(self, experience: Experience) -> None:
+        """Notes whether an update had unequal rewards, within a group or else within the batch."""
+        assert experience.rewards is not None
+        group = self._settings.group_size
+        rows = len(experience.rewards) // group if group > 1 else 1
+        rewards, mask = experience.rewards.reshape(rows, -1), experience.mask.reshape(rows, -1)
+        self._rewards_differed |= (~rewards.isclose(rewards[:, :1], atol=0) & mask).any()
+
+    def find(self, metrics: Metrics, initial: Metrics) -> dict[str, bool]:
+        self._rewards_differed.copy_(self._dist.all_reduce(self._rewards_differed.float()) > 0)
+        return {
+            "collapsed": metrics["distinct_2"] < _COLLAPSED * initial["distinct_2"],
+            "drifted": metrics["perplexity"] > self._settings.max_drift * initial["perplexity"],
+            "saturated": metrics["discriminator_accuracy"] >= _SATURATED,
+            "flat": not self._rewards_differed,
+        }
+
+    def state_dict(self) -> dict[str, Tensor]:
+        return {"seen": self._rewards_differed}
+
+    def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
+        self._rewards_differed.fill_(bool(state.get("seen", True)))  # format 1 did not record it
+
+
+def own_reward_metrics(ctx: TrainContext, samples: Samples) -> dict[str, float]:
+    """Returns the mean of each of the user's rewards and, as `_high`, its 95% upper bound."""
+    rewards, metrics = ctx.settings.own_rewards, {}
+    scores = {
+        f"reward/{name}": torch.cat([torch.zeros(0), *(each.scores[name] for _, each in samples)])
+        for name in rewards
+    }
+    if any(reward.weight for reward in rewards.values()):
+        weighted = [reward.weight * scores[f"reward/{name}"] for name, reward in rewards.items()]
+        scores[OWN_REWARD] = torch.stack(weighted).sum(0)
+    for name, values in scores.items():
+        moments = torch.stack([values.double().pow(power).sum() for power in range(3)])
+        count, total, squares = ctx.dist.all_reduce(moments).tolist()
+        variance = max(squares - total**2 / count, 0) / max(count - 1, 1)
+        metrics[name] = total / count
+        metrics[f"{name}_high"] = total / count + 1.96 * math.sqrt(variance / count)
+    return metrics

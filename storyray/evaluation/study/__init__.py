@@ -1,1 +1,0 @@
-"""Both papers' evaluations by people, as sheets to hand out and read back."""

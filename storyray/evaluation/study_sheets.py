@@ -1,0 +1,29 @@
+"""Writes the sheets and the key of a blind study."""
+
+import csv
+import io
+import random
+from collections.abc import Sequence
+from pathlib import Path
+
+from pydantic import TypeAdapter
+
+from storyray.models.randomness import derive_seed
+from storyray.runs.files import write_atomically
+
+
+def shuffler(*contents: int | str) -> tuple[random.Random, str]:
+    """With the study's mark, so that another's sheets are refused and not scored by this key."""
+    study = derive_seed(*contents)
+    return random.Random(study), f"K{study % 16**4:04X}"
+
+
+def write_csv(path: Path, rows: Sequence[Sequence[str]]) -> None:
+    text = io.StringIO()
+    # Every cell is quoted, or a spreadsheet that splits at semicolons could find a formula in one.
+    csv.writer(text, quoting=csv.QUOTE_ALL).writerows(rows)
+    write_atomically(path, text.getvalue().encode("utf-8-sig"))  # without the mark Excel guesses
+
+
+def save_key(folder: Path, key: object) -> None:
+    write_atomically(folder / "key.json", TypeAdapter(type(key)).dump_json(key, indent=1))

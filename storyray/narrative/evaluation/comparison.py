@@ -1,0 +1,173 @@
+"""Narrative runs that differ only in their seed, taken together: figures, verdict and tables."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from typing import Any
+
+from storyray.data.story import printable
+from storyray.evaluation.estimates import MIN_STORIES, Scores, less, pooled, values_of
+from storyray.evaluation.findings import Findings, Verdict, too_few
+from storyray.evaluation.saved import setup_of
+from storyray.evaluation.tables import Measure, Rows
+from storyray.narrative.evaluation.evaluator import STORY_SOURCES, Conditions, NarrativeEvaluation
+from storyray.narrative.run import NarrativeRun
+
+MEASURES = {
+    "order": Measure("order of gold clusters", 3),
+    "place_order": Measure("order of mean places", 3),
+    "topic": Measure("events on the main topic", 3),
+    "novel": Measure("new adjacent pairs", 3),
+    "repeats": Measure("repeated events", 3),
+    "source": Measure("largest share from one story", 3),
+    "length": Measure("length in events", 1),
+    "distinct": Measure("distinct stories", 3),
+    "resemblance": Measure("resemblance to a test story", 3),
+}
+_MIN_TEST_STORIES = 10  # that resemblance is measured against, when it decides alone
+_EMBEDDINGS = {
+    "average_precision": Measure("mean average precision", 3),
+    "nearest": Measure("nearest is in its cluster", 3),
+}
+
+
+@dataclass(frozen=True)
+class NarrativeComparison:
+    runs: list[NarrativeRun]
+    evaluations: list[NarrativeEvaluation]
+
+    @classmethod
+    def group(
+        cls, runs: Sequence[NarrativeRun], evaluations: Sequence[NarrativeEvaluation]
+    ) -> list["NarrativeComparison"]:
+        """One for each set-up. A copy of a run is not another seed, and counts once."""
+        groups: dict[str, dict[int, int]] = {}
+        for place, (run, found) in enumerate(zip(runs, evaluations, strict=True)):
+            key = repr((setup_of(run), found.conditions))
+            groups.setdefault(key, {}).setdefault(run.settings.seed, place)
+        return [
+            cls([runs[n] for n in group.values()], [evaluations[n] for n in group.values()])
+            for group in groups.values()
+        ]
+
+    @property
+    def conditions(self) -> Conditions:
+        return self.evaluations[0].conditions
+
+    @cached_property
+    def scores(self) -> dict[str, Scores]:
+        present = (
+            name for name in STORY_SOURCES if all(name in e.tellers for e in self.evaluations)
+        )
+        return {
+            name: pooled([e.tellers[name].scores for e in self.evaluations]) for name in present
+        }
+
+    @cached_property
+    def gains(self) -> dict[str, Scores]:
+        """The agent less `untrained` and `skipgram`, whose stories have the same openings."""
+        return {
+            rival: pooled(
+                [less(e.tellers["agent"].scores, e.tellers[rival].scores) for e in self.evaluations]
+            )
+            for rival in ("untrained", "skipgram")
+            if "agent" in self.scores
+        }
+
+    @cached_property
+    def embeddings(self) -> dict[str, Scores]:
+        kinds = self.evaluations[0].embeddings
+        return {kind: pooled([e.embeddings[kind] for e in self.evaluations]) for kind in kinds}
+
+    @property
+    def verdict(self) -> Verdict:
+        """Resemblance must beat both rivals', and with gold clusters so must order."""
+        if not self.gains:
+            return Verdict("unclear", "DDPG has not finished, so there is no verdict.")
+        if self.conditions.stories < MIN_STORIES:
+            return too_few(self.conditions.stories, MIN_STORIES, "from each method", "--stories")
+        tested = len(self.runs[0].corpus.part("test"))
+        if tested < _MIN_TEST_STORIES and not self.conditions.gold:
+            return too_few(tested, _MIN_TEST_STORIES, "held out for test", "data.held_out")
+        keys = ["order", "resemblance"] if self.conditions.gold else ["resemblance"]
+        over_untrained, over_skipgram = self.gains.values()
+        evidence = "; ".join(
+            f"the {MEASURES[key].label} moved by {MEASURES[key].change(over_untrained[key])} from "
+            "the untrained actor's"
+            + (f" over {len(self.runs)} seeds" if len(self.runs) > 1 else "")
+            + f", and by {MEASURES[key].change(over_skipgram[key])} from SkipGram's"
+            for key in keys
+        )
+        learned, lead = (min(gains[key].sign for key in keys) for gains in self.gains.values())
+        if learned < 0:
+            return Verdict("no", f"DDPG made the stories worse: {evidence}.")
+        if learned == 0:
+            return Verdict("unclear", f"There is no evidence that DDPG helped: {evidence}.")
+        if lead < 0:
+            return Verdict("no", f"DDPG learned, but SkipGram alone does better: {evidence}.")
+        if lead == 0:
+            return Verdict(
+                "unclear", f"DDPG learned, but is not shown to beat SkipGram: {evidence}."
+            )
+        return Verdict("yes", f"DDPG helped: {evidence}.")
+
+    def findings(self) -> Findings:
+        return Findings(self.verdict, self.as_json(), self.tables(), self.notes())
+
+    def as_json(self) -> dict[str, Any]:
+        figures = {
+            name: values_of(scores)
+            | {"topics": self._topics(name)}
+            | {"intervals": {key: estimate.bounds() for key, estimate in scores.items()}}
+            for name, scores in self.scores.items()
+        }
+        return figures | {
+            "differences": {
+                f"over_{rival}": {key: estimate.as_difference() for key, estimate in gains.items()}
+                for rival, gains in self.gains.items()
+            },
+            "embeddings": {kind: values_of(scores) for kind, scores in self.embeddings.items()},
+            "runs": [
+                {"run": run.path.name, **values_of(list(found.tellers.values())[-1].scores)}
+                for run, found in zip(self.runs, self.evaluations, strict=True)
+            ],
+            "conditions": asdict(self.conditions),
+        }
+
+    def tables(self) -> list[Rows]:
+        columns = {name.replace("skipgram", "SkipGram"): each for name, each in self.scores.items()}
+        topics = ["topics told", *(str(self._topics(name)) for name in self.scores)]
+        made = [[*_rows("", MEASURES, columns), topics]]
+        if all(self.embeddings.values()) and self.embeddings:
+            kinds = dict(zip(("SkipGram", "TF-IDF"), self.embeddings.values(), strict=True))
+            made.append(_rows("embeddings against gold clusters", _EMBEDDINGS, kinds))
+        return made
+
+    def notes(self) -> list[str]:
+        given = self.conditions
+        lines = [
+            f"On {given.stories} stories from each method, and the corpus's {given.corpus_stories} "
+            "for people and shuffled. Brackets are 95% intervals. Untrained is the agent's first "
+            "actor, under the same masks and decoding.",
+            f"The clusters of {given.gold} have {given.agreed_pairs} pairs with an agreed order, "
+            "and a second event of a cluster is a repeat."
+            if given.gold
+            else "With no --gold clusters, only the same sentence is a repeat.",
+        ]
+        for run in self.runs:
+            if done := run.results.get("ddpg"):
+                kept = f"kept round {done['kept_step']:.0f} of {done['steps']:.0f}"
+                lines.append(f"{printable(run.path.name)} {kept}.")
+        return lines
+
+    def _topics(self, teller: str) -> int:
+        """The fewest of any seed."""
+        return min(found.tellers[teller].topics for found in self.evaluations)
+
+
+def _rows(title: str, measures: dict[str, Measure], columns: dict[str, Scores]) -> Rows:
+    return [[title, *columns]] + [
+        [measure.label, *(measure.cell(scores.get(key)) for scores in columns.values())]
+        for key, measure in measures.items()
+        if any(key in scores for scores in columns.values())
+    ]

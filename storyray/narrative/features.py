@@ -1,0 +1,91 @@
+"""An event as a weighted bag of terms, which is what SkipGram reads."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from itertools import pairwise
+from typing import Any
+
+import torch
+
+from storyray.data.tokenizer import words_of
+from storyray.errors import StoryrayError
+from storyray.narrative.skipgram import TermBags
+
+PARSER = "en_core_web_sm"
+
+_STEM = 4
+_MAX_TERMS = 128
+_SMALL_CORPUS = 200  # sentences, below which too few terms occur twice
+
+
+@dataclass(frozen=True)
+class Features:
+    kind: str
+    weights: dict[str, float]
+    """Of each known term, in the order of their numbers."""
+
+    @classmethod
+    def learn(cls, kind: str, sentences: Sequence[str]) -> "Features":
+        holders = Counter(term for terms in terms_of(kind, sentences) for term in terms)
+        if kind == "dependencies":
+            return cls(kind, dict.fromkeys(holders, 1.0))
+        # A term of one sentence alone could only memorise that sentence's story.
+        least = 1 if len(sentences) < _SMALL_CORPUS else 2
+        rarity = {t: 1 + math.log(len(sentences) / n) for t, n in holders.items() if n >= least}
+        return cls(kind, rarity)
+
+    def bags(self, sentences: Sequence[str]) -> TermBags:
+        """Term 0 pads, and the known terms count from 1."""
+        numbers = {term: number for number, term in enumerate(self.weights, start=1)}
+        rows = [
+            [numbers[term] for term in terms if term in numbers][:_MAX_TERMS]
+            for terms in terms_of(self.kind, sentences)
+        ]
+        width = max(1, *map(len, rows))
+        terms = torch.tensor([row + [0] * (width - len(row)) for row in rows])
+        weights = torch.tensor([0.0, *self.weights.values()])[terms]
+        return TermBags(terms, torch.nn.functional.normalize(weights, dim=1))
+
+
+def terms_of(kind: str, sentences: Sequence[str]) -> list[list[str]]:
+    if kind == "words":
+        return [_word_terms(sentence) for sentence in sentences]
+    return [_dependency_terms(parsed) for parsed in load_parser().pipe(sentences)]
+
+
+@cache
+def load_parser() -> Any:
+    try:
+        import spacy
+
+        return spacy.load(PARSER, exclude=["ner"])
+    except (ImportError, OSError):
+        raise StoryrayError(
+            "skipgram.features=dependencies needs spaCy, which is the `parser` extra, and its "
+            f"English model. Run: pip install 'spacy<4' && python -m spacy download {PARSER} "
+            f"(conda-forge has it as spacy-model-{PARSER}). Or set skipgram.features=words."
+        ) from None
+
+
+def _word_terms(sentence: str) -> list[str]:
+    tokens = words_of(sentence)
+    words = [word for word in tokens if word[0].isalnum()] or tokens
+    stems = (f"{word[:_STEM]}-" for word in words)
+    pairs = (f"{left} {right}" for left, right in pairwise(["^", *words]))
+    return list(dict.fromkeys([*words, *stems, *pairs]))
+
+
+def _dependency_terms(parsed: Any) -> list[str]:
+    """The paper's [H_dep1 H_dep2 ... M_dep1 M_dep2 ...], with each filled slot as one term.
+
+    A relation has one pair of slots, so where it occurs twice the first fills them.
+    """
+    slots: dict[str, str] = {}
+    for token in parsed:
+        if token.dep_ != "punct":
+            slots.setdefault(f"H_{token.dep_}", token.head.lemma_.lower())
+            slots.setdefault(f"M_{token.dep_}", token.lemma_.lower())
+    return [f"{slot}={lemma}" for slot, lemma in slots.items()]

@@ -1,0 +1,1 @@
+"""Works with either system by name: recipes, opening a run folder, and training with no Ray."""

@@ -1,0 +1,59 @@
+"""The bundled recipes, and the loading of any recipe into the settings of its system."""
+
+import logging
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from storyray.config.loading import Layer, build, checked, overlaid, read_document, split
+from storyray.endings.settings import EndingSettings
+from storyray.errors import StoryrayError
+from storyray.narrative.settings import NarrativeSettings
+from storyray.storage import StoragePath
+
+log = logging.getLogger(__name__)
+
+AnySettings = EndingSettings | NarrativeSettings
+
+SYSTEMS: dict[str, type[AnySettings]] = {"endings": EndingSettings, "narrative": NarrativeSettings}
+RECIPES = Path(__file__).parent
+_MAX_EXTENDS = 20
+
+
+def bundled_recipes() -> list[str]:
+    return sorted(path.stem for path in RECIPES.glob("*.yaml"))
+
+
+def load_settings(recipe: str | StoragePath, overrides: Iterable[str] = ()) -> AnySettings:
+    """The defaults, then `recipe` (a bundled name or a YAML file), then `overrides`."""
+    given: list[Layer] = [("", dict([split(each)])) for each in overrides]
+    settings = merge([*read_recipe(str(recipe)), *given])
+    for key in (key for _, values in given for key in checked(type(settings), values)):
+        if reason := settings.unused.get(key):
+            log.warning(f"{key} has no effect, since {reason}.")
+    return settings
+
+
+def merge(layers: Sequence[Layer]) -> AnySettings:
+    """Later layers win. The last to name a system decides which settings there are."""
+    named = [str(values["system"]) for _, values in layers if "system" in values]
+    system = named[-1] if named else "endings"
+    if system not in SYSTEMS:
+        raise StoryrayError(f"There is no system '{system}'. Choose {' or '.join(SYSTEMS)}.")
+    kind, flat = SYSTEMS[system], dict[str, Any]()
+    for source, values in layers:
+        flat = overlaid(flat, checked(kind, values, source, systems=SYSTEMS))
+    return build(kind, flat)
+
+
+def read_recipe(
+    name: str, folder: StoragePath | None = None, parents: tuple[StoragePath, ...] = ()
+) -> list[Layer]:
+    path, document = read_document(name, folder, RECIPES, "recipe")
+    if path in parents:
+        raise StoryrayError(f"{path} extends itself.")
+    if len(parents) > _MAX_EXTENDS:
+        raise StoryrayError(f"{parents[0]} extends more than {_MAX_EXTENDS} recipes in a row.")
+    base = document.pop("extends", None)
+    inherited = read_recipe(str(base), path.parent, (*parents, path)) if base else []
+    return [*inherited, (f"{path}: ", document)]

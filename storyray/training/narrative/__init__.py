@@ -1,1 +1,0 @@
-"""The narrative agent's two phases, and its environment."""

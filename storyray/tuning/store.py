@@ -1,0 +1,171 @@
+"""A sweep's folder. What it records of each trial is all that resuming needs, and is no pickle."""
+
+import io
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import TypeAdapter
+
+from storyray.config.loading import flatten
+from storyray.config.settings import is_operational
+from storyray.data.preparation import Stories, load_stories
+from storyray.errors import StoryrayError
+from storyray.runs.files import read_json, read_text, write_atomically, write_json
+from storyray.runs.lock import is_vacant, locked
+from storyray.runs.run import Run
+from storyray.runs.versions import Versions
+from storyray.storage import StoragePath, public_name
+from storyray.systems.opening import differing, new_versions
+from storyray.systems.recipes import SYSTEMS
+from storyray.systems.replacing import FolderMismatch, clear_folder, is_replaceable
+from storyray.tuning.sweep import Range, Sweep
+
+FORMAT = 2
+
+
+@dataclass(frozen=True)
+class Score:
+    """The sweep's metric at a step of the last phase."""
+
+    step: int
+    steps: int
+    value: float
+    margin: float | None
+    """Half of its 95% interval over the validation stories."""
+    stories: int | None = None
+    """How many validation stories there are. Format 1 did not record it."""
+
+
+@dataclass
+class Trial:
+    number: int
+    values: dict[str, Any]
+    status: Literal["unfinished", "finished", "stopped", "reverted", "failed"] = "unfinished"
+    """`reverted` is a trial that finished, and did no better than the model that it began with."""
+    curve: list[Score] = field(default_factory=list)
+    kept: Score | None = None
+    """Of the model that a finished or reverted trial kept."""
+    seconds: float = 0.0
+    error: str | None = None
+    start: Score | None = None
+    """Of the pre-trained model that it began with. Format 1 did not record it."""
+
+    @property
+    def score(self) -> Score | None:
+        if self.status in ("reverted", "failed"):
+            return self.kept
+        return self.kept or (self.curve[-1] if self.curve else None)
+
+
+@dataclass(frozen=True)
+class SweepStore:
+    folder: StoragePath
+
+    @property
+    def stories(self) -> StoragePath:
+        """A copy of the data, since trials run on nodes that may not see the user's files."""
+        return self.folder / "data" / "stories.parquet"
+
+    @property
+    def versions(self) -> Versions:
+        """Those that the sweep began with, which all its runs share."""
+        return Versions.of(read_json(self.folder / "sweep.json"))
+
+    @property
+    def metric_version(self) -> int:
+        """The version of the measure that ranks the trials."""
+        return self.versions.metric_version
+
+    def run_of(self, number: int) -> StoragePath:
+        return self.folder / "trials" / f"{number:03d}"
+
+    def trials(self) -> list[Trial]:
+        files = (self.folder / "trials").glob("[0-9]*.json")
+        found = (TypeAdapter(Trial).validate_json(read_text(file)) for file in files)
+        return sorted(found, key=lambda trial: trial.number)
+
+    def record(self, trial: Trial) -> None:
+        content = TypeAdapter(Trial).dump_json(trial, indent=1)
+        write_atomically(self.folder / "trials" / f"{trial.number:03d}.json", content)
+
+    @contextmanager
+    def open_for_training(
+        self, sweep: Sweep, data: str | Path, source: Run[Any, Any] | None = None
+    ) -> Iterator[None]:
+        """Holds the folder for this sweep. One that differs and has trained nothing is replaced."""
+        with ExitStack() as stack:
+            try:
+                self._start(stack, sweep, data, source, replacing=False)
+            except FolderMismatch:
+                if not is_replaceable(self.folder, source):
+                    raise
+                self._start(stack, sweep, data, source, replacing=True)
+            yield
+
+    def _start(
+        self,
+        stack: ExitStack,
+        sweep: Sweep,
+        data: str | Path,
+        source: Run[Any, Any] | None,
+        replacing: bool,
+    ) -> None:
+        """Leaves the folder's lock on `stack`."""
+        file, definition = self.folder / "sweep.json", _definition(sweep)
+        earlier = read_json(file) if file.exists() and not replacing else None
+        if earlier is not None:
+            self._require_same(earlier, definition)
+        elif not (replacing or is_vacant(self.folder)):
+            raise FolderMismatch(
+                f"{self.folder} is not a sweep and is not empty. Choose another --out."
+            )
+        versions = new_versions(source, None if earlier is None else Versions.of(earlier))
+        with load_stories(data, sweep.base.data, versions.data_rules) as stories:
+            if earlier is not None and earlier["data"]["sha256"] != stories.fingerprint:
+                raise FolderMismatch(
+                    f"{self.folder} was swept on other stories, from {earlier['data']['source']}."
+                )
+            copy = None if earlier else _as_parquet(stories)
+        stack.enter_context(locked(self.folder))
+        if replacing:
+            clear_folder(self.folder, source)
+        if copy is not None:
+            write_atomically(self.stories, copy)
+            write_atomically(self.folder / "data" / ".rayignore", "*\n")
+        described = {"source": public_name(data), "sha256": stories.fingerprint}
+        record = earlier or {"format": FORMAT, **asdict(versions)}
+        write_json(file, record | {"data": described, "sweep": definition})
+
+    def _require_same(self, earlier: dict[str, Any], now: dict[str, Any]) -> None:
+        if earlier["format"] not in range(1, FORMAT + 1):
+            raise StoryrayError(f"{self.folder} has format {earlier['format']}. Upgrade storyray.")
+        # A setting that is newer than the sweep had its default.
+        before = flatten(SYSTEMS[earlier["sweep"]["system"]]()) | earlier["sweep"]
+        changed = differing(before, now).items()
+        if lines := [line for key, line in changed if not _is_free_to_change(key)]:
+            raise FolderMismatch(
+                "\n".join([f"{self.folder} holds another sweep:", *lines])
+                + "\nUse its settings to resume it, or another --out."
+            )
+
+
+def _is_free_to_change(key: str) -> bool:
+    return is_operational(key) or key.startswith(("budget.", "trial.", "asha."))
+
+
+def _definition(sweep: Sweep) -> dict[str, Any]:
+    space = [
+        [key, options.model_dump() if isinstance(options, Range) else options]
+        for key, options in sweep.space.items()
+    ]
+    return flatten(sweep.base) | flatten(sweep.how) | {"metric": sweep.metric, "space": space}
+
+
+def _as_parquet(stories: Stories) -> bytes:
+    import pyarrow.parquet as pq
+
+    pq.write_table(stories.table.data.table, content := io.BytesIO(), compression="zstd")
+    return content.getvalue()

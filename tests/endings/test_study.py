@@ -1,0 +1,204 @@
+"""The ratings here are made by rule, to test the arithmetic. No person gave them."""
+
+import csv
+import io
+import zipfile
+
+import openpyxl
+import pytest
+
+from storyray import StoryrayError, create_study, score_study
+from storyray.endings.evaluation.study_scores import fleiss_kappa, tables
+from storyray.endings.evaluation.study_sheets import write_study
+
+CONTEXTS = [f'Zoë began story {n}; she said, "go".' for n in range(8)]
+ENDINGS = {
+    "mle": ["The same."] * 2 + [f"Poor {n}." for n in range(6)],
+    "adversarial": ["The same."] * 2 + [f"Fine {n}." for n in range(6)],
+}
+SCORES = {"The": "1", "Poo": "0", "Fin": "3"}
+
+
+def read(file):
+    return list(csv.reader(io.StringIO(file.read_text("utf-8-sig"))))
+
+
+def save_csv(file, rows, encoding="utf-8", **dialect):
+    with file.open("w", encoding=encoding, newline="") as text:
+        csv.writer(text, **dialect).writerows(rows)
+
+
+def save_workbook(file, rows):
+    book = openpyxl.Workbook()
+    for row in [["My ratings"], *rows]:
+        book.active.append([int(cell) if cell.isdigit() else cell or None for cell in row])
+    book.save(file.with_name(f"from {file.stem}.xlsx"))  # and the blank CSV stays beside it
+
+
+def fill(folder, save=save_csv):
+    for file in sorted((folder / "sheets").glob("*.csv")):
+        header, *rows = read(file)
+        for row in rows:
+            choice = {"The": "both bad", "Poo": "B", "Fin": "A"}
+            row[-1] = (SCORES if header[-1] == "score" else choice)[row[2][:3]]
+        save(file, [header, *rows])
+
+
+@pytest.fixture
+def study(tmp_path):
+    write_study(tmp_path, CONTEXTS, ENDINGS, raters=3, seed=0)
+    return tmp_path
+
+
+def test_kappa_equals_the_worked_example_of_fleiss_kappa_on_wikipedia():
+    counts = [
+        [0, 0, 0, 0, 14],
+        [0, 2, 6, 4, 2],
+        [0, 0, 3, 5, 6],
+        [0, 3, 9, 2, 0],
+        [2, 2, 8, 1, 1],
+        [7, 7, 0, 0, 0],
+        [3, 2, 6, 3, 0],
+        [2, 5, 3, 2, 2],
+        [6, 5, 2, 1, 0],
+        [0, 2, 2, 3, 7],
+    ]
+    assert fleiss_kappa(counts) == pytest.approx(0.210, abs=5e-4)
+
+
+@pytest.mark.parametrize("counts", [[], [[1, 0], [0, 1]], [[3, 0], [3, 0]]])
+def test_kappa_has_no_value_without_two_raters_and_two_classes(counts):
+    assert fleiss_kappa(counts) is None
+
+
+def test_sheets_give_no_model_away(study):
+    sheets = {file.name: read(file) for file in (study / "sheets").glob("*.csv")}
+    everything = " ".join(file.read_text("utf-8") for file in (study / "sheets").iterdir()).lower()
+
+    assert "mle" not in everything
+    assert "adversarial" not in everything
+    assert len({tuple(row[2] for row in rows) for rows in sheets.values()}) == 6  # six orders
+    firsts = [row[2][:4] for name, rows in sheets.items() if "pairs" in name for row in rows]
+    assert 6 <= firsts.count("Fine") <= 12
+    assert len(sheets["rater-1-scale.csv"]) == 1 + 2 + 2 * 6  # a shared ending is rated once
+
+
+def test_a_story_that_looks_like_a_formula_stays_text(tmp_path):
+    endings = {"mle": ["+1+1"], "adversarial": ["@SUM(A1)"]}
+    write_study(tmp_path, ["=1+1"], endings, raters=1, seed=0)
+
+    _, row = read(tmp_path / "sheets" / "rater-1-pairs.csv")
+
+    assert sorted(row[1:4]) == ["'+1+1", "'=1+1", "'@SUM(A1)"]
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        save_csv,
+        save_workbook,
+        lambda file, rows: save_csv(file, rows, "cp1252", delimiter=";"),
+        lambda file, rows: save_csv(file, [["Rated in May"], [], *rows, [""] * 4], delimiter="\t"),
+        lambda file, rows: save_csv(file, [[f" {c.upper()} " for c in row[::-1]] for row in rows]),
+        lambda file, rows: save_csv(file, [rows[0], *sorted(rows[1:], key=lambda row: row[2])]),
+        lambda file, rows: save_csv(
+            file, [[f"{c},0" if c.isdigit() else c for c in row] + ["a note"] for row in rows]
+        ),
+    ],
+    ids=["plain", "xlsx", "semicolons", "title", "case and order", "sorted", "decimals and notes"],
+)
+def test_sheets_as_spreadsheets_save_them_give_the_papers_tables(study, save):
+    fill(study, save)
+
+    figures = score_study(study)
+
+    scale, pairs = figures["scale"], figures["pairs"]
+    assert list(scale["mle"]["shares"].values()) == [0.75, 0.25, 0, 0]
+    assert (scale["mle"]["mean"], scale["adversarial"]["mean"]) == (0.25, 2.5)
+    assert (scale["mle"]["kappa"], scale["gain"]["difference"]) == (1, 2.25)
+    assert pairs["shares"] == {"both good": 0, "both bad": 0.25, "mle": 0, "adversarial": 0.75}
+    assert (figures["blank"], pairs["raters"], pairs["stories"]) == (0, 3, 8)
+    second, third, _ = tables(figures)
+    assert second[5] == ["Mean score", "0.25", "2.50", "1.47", "1.78"]
+    assert third[4] == ["Adversarial is better", "75.0%", "49.0%"]
+
+
+def test_blank_rows_are_counted_and_never_favour_a_model(study, caplog):
+    def skip_a_poor_ending(file, rows):
+        if file.name == "rater-1-scale.csv":
+            next(row for row in rows if row[2] == "Poor 0.")[-1] = ""
+        save_csv(file, rows)
+
+    fill(study, skip_a_poor_ending)
+
+    figures = score_study(study)
+
+    assert (figures["blank"], figures["unpaired"]) == (1, 1)
+    assert figures["scale"]["adversarial"]["mean"] == pytest.approx((17 * 3 + 6) / 23)
+    assert "1 rows have no answer" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("sheet", "column", "value", "message"),
+    [
+        (
+            "scale",
+            -1,
+            "2.5",
+            r"rater-2-scale\.csv, line 2: the score is '2\.5', not .* from 0 to 3",
+        ),
+        ("pairs", -1, "both", "the choice is 'both', not A, B, both good or both bad"),
+        ("scale", 0, "K0000-R1-S001", "no item 'K0000-R1-S001'"),
+        ("scale", 0, "", "no item ''"),
+    ],
+)
+def test_an_answer_that_is_unclear_is_refused_with_its_place(study, sheet, column, value, message):
+    fill(study)
+    rows = read(file := study / "sheets" / f"rater-2-{sheet}.csv")
+    rows[1][column] = value
+    save_csv(file, rows)
+
+    with pytest.raises(StoryrayError, match=message):
+        score_study(study)
+
+
+def test_a_stray_cell_in_a_workbooks_far_corner_changes_no_answer(study):
+    fill(study, save_workbook)
+    expected, file = score_study(study), next(study.rglob("*.xlsx"))
+    book = openpyxl.load_workbook(file)
+    book.active["XFD100000"] = "oops"
+    book.save(file)
+
+    assert score_study(study) == expected
+
+
+def test_a_huge_sheet_is_refused(study):
+    (study / "huge.csv").write_text("item,score\n" + "1," * 2_000_001)
+    with zipfile.ZipFile(study / "huge.xlsx", "w", zipfile.ZIP_DEFLATED, compresslevel=1) as book:
+        book.writestr("xl/sharedStrings.xml", bytes(64_000_001))
+
+    for name, message in (("huge.csv", "line 2: the row runs on"), ("huge.xlsx", "limit of 64 MB")):
+        with pytest.raises(StoryrayError, match=message):
+            score_study(study, [study / name])
+
+
+def test_two_versions_of_a_sheet_that_disagree_are_refused(study):
+    fill(study)
+    rows = read(study / "sheets" / "rater-1-scale.csv")
+    rows[1][-1] = "2"
+    save_csv(study / "sheets" / "copy.csv", rows)
+
+    with pytest.raises(StoryrayError, match=r"is answered '[013]', and '2' in .*copy\.csv, line 2"):
+        score_study(study)
+
+
+def test_a_study_of_a_run_is_never_written_over(trained, tmp_path):
+    sheets = create_study(trained.path, tmp_path, stories=5, raters=2)
+
+    stories = {row[1] for row in read(sheets / "rater-2-pairs.csv")[1:]}
+    assert len(stories) == 5
+    assert stories <= {" ".join(story[:-1]) for story in trained.held_out("test")}
+    with pytest.raises(StoryrayError, match="has an answer yet"):
+        score_study(tmp_path)
+    with pytest.raises(StoryrayError, match="may hold ratings"):
+        create_study(trained.path, tmp_path)
