@@ -7,7 +7,7 @@ from tokenizers import BertWordPieceTokenizer, ByteLevelBPETokenizer
 
 from storyray.data.sample import sample_stories
 from storyray.data.tokens import FIRST_WORD
-from storyray.models.huggingface.adapters import tunable
+from storyray.models.huggingface.adapters import make_trainable
 from storyray.models.huggingface.generator import BaseModelRef, SpecialTokens, Transformer
 
 SIZES = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 4}
@@ -34,7 +34,7 @@ def make_model(kind, vocabulary, seed=0, spread=0.25, **changes):
 def make_generator(kind, vocabulary, seed=0, lora_rank=None, **changes):
     """Its opening and closing tokens lie beyond the words."""
     words = vocabulary - FIRST_WORD
-    model = tunable(make_model(kind, words + 2, seed, **changes), lora_rank)
+    model = make_trainable(make_model(kind, words + 2, seed, **changes), lora_rank)
     for name, parameter in model.named_parameters():
         if "lora_B" in name:  # which begins as zeros, and would hide a mistake
             parameter.data.normal_(std=0.1)

@@ -48,7 +48,7 @@ def bench_rollouts(
     default, float32 = Hardware.detect(device), Hardware.detect(device, "float32")
     policy = networks.load_policy(stage).to(default.device)
     stored = networks.load_contexts()
-    if policy.generator.cached_numbers:
+    if policy.generator.cache_per_token:
         from storyray.bench.forking import bench_forking
 
         with using_threads(threads):

@@ -11,18 +11,18 @@ from storyray.errors import StoryrayError
 from storyray.models.discriminators.encoder import EncoderDiscriminator
 from storyray.models.discriminators.text import TextDiscriminator
 from storyray.models.hardware import Hardware
-from storyray.models.huggingface.adapters import policy_of, tunable
+from storyray.models.huggingface.adapters import as_policy, make_trainable
 from storyray.models.huggingface.generator import BaseModelRef, SpecialTokens, Transformer
 from storyray.models.huggingface.loading import (
     CAUSAL,
     blank_model,
-    config_of,
     load_config,
     load_model,
+    max_positions,
     quietly,
-    reach_of,
+    serialize_config,
 )
-from storyray.models.huggingface.tokenizer import load_pretrained_tokenizer, special_tokens_of
+from storyray.models.huggingface.tokenizer import find_special_tokens, load_pretrained_tokenizer
 from storyray.models.inference import Sampler, Scorer
 from storyray.models.policy import Sampling
 
@@ -75,11 +75,11 @@ def _precision(settings: EndingSettings) -> str:
 
 
 def _check_generator(name: str, settings: EndingSettings, hardware: Hardware) -> None:
-    require_reach(settings, reach_of(load_config(name, CAUSAL)))
+    require_reach(settings, max_positions(load_config(name, CAUSAL)))
     outline, rank = load_model(name, CAUSAL, device="meta"), settings.generator.lora_rank
-    special_tokens_of(name, outline, load_pretrained_tokenizer(name))
-    model = tunable(_miniature(outline), rank)
-    policy = policy_of(
+    find_special_tokens(name, outline, load_pretrained_tokenizer(name))
+    model = make_trainable(_miniature(outline), rank)
+    policy = as_policy(
         Transformer(model, SpecialTokens(_WIDTH, 1, 1, []), BaseModelRef(name, None, "", rank))
     )
     contexts = torch.tensor(_CONTEXTS)
@@ -101,7 +101,7 @@ def _miniature(outline: Any) -> Any:
     It runs the same code as the whole model does.
     """
     with torch.device("meta"):
-        model = blank_model(_narrowed(config_of(outline)), CAUSAL)
+        model = blank_model(_narrowed(serialize_config(outline)), CAUSAL)
     depth = model.config.get_text_config().num_hidden_layers
     stacks = (each for each in model.modules() if isinstance(each, nn.ModuleList))
     for layers in [each for each in stacks if len(each) == depth][:1]:

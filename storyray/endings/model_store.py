@@ -64,7 +64,7 @@ class ModelStore:
             from storyray.models.huggingface.generator import Transformer
 
             assert isinstance(generator, Transformer)
-            tensors, notes = trainable(generator), adapters.notes_of(generator)
+            tensors, notes = trainable(generator), adapters.transformer_notes(generator)
         write_tensors(self.generator_file(stage), tensors, notes)
 
     def load_policy(self, stage: Stage) -> Policy:
@@ -72,7 +72,7 @@ class ModelStore:
             if "origin" in notes:
                 from storyray.models.huggingface import adapters
 
-                return adapters.policy_of(adapters.stored_transformer(notes, tensors, self.run))
+                return adapters.as_policy(adapters.stored_transformer(notes, tensors, self.run))
             banned = (tensors.pop("banned")[..., None] >> _BITS & 1).flatten(1)
             generator = Seq2Seq(Seq2SeqShape(**notes["shape"]))
             assign(trainable(generator), tensors)
@@ -82,7 +82,7 @@ class ModelStore:
         with stored(self.generator_file(self.choose_stage())) as (_, notes):
             from storyray.models.huggingface import adapters
 
-            return adapters.policy_of(adapters.untuned_transformer(notes))
+            return adapters.as_policy(adapters.untuned_transformer(notes))
 
     def save_discriminator(self, stage: Stage, network: Discriminator) -> None:
         """Whole, with any encoder and tokenizer of its own."""

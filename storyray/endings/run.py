@@ -75,7 +75,7 @@ class EndingRun(Run[EndingSettings, Splits]):
                 from storyray.models.huggingface import loading
 
                 config = loading.load_config(settings.generator.pretrained, loading.CAUSAL)
-                model_checks.require_reach(settings, loading.reach_of(config))
+                model_checks.require_reach(settings, loading.max_positions(config))
         if not self.exists:
             self._keep_held_out(stories, splits, tokenizer, settings.data.max_context_tokens)
             self._keep_summary(*((source.space, source.seen) if source else stories.describe()))

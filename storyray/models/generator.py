@@ -41,7 +41,7 @@ class DecoderState(Protocol):
 class Generator(Protocol):
     """p(ending | context), equation 1 of Li et al. (2018)."""
 
-    cached_numbers: int
+    cache_per_token: int
     """What each token adds to a row of a state. 0 promises states whose shapes are known ahead."""
 
     @property

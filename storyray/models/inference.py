@@ -68,7 +68,7 @@ class Sampler(_Replica):
     _network: Policy
 
     def __init__(self, policy: Policy, hardware: Hardware) -> None:
-        super().__init__(policy, hardware, static=not policy.generator.cached_numbers)
+        super().__init__(policy, hardware, static=not policy.generator.cache_per_token)
         self._settle()
 
     def load(self, weights: Tensor) -> None:
@@ -140,7 +140,7 @@ class Sampler(_Replica):
     def _branches_at_once(self, tokens: int) -> int:
         """For branches that each account for this many `tokens` of a cache."""
         hardware = self.hardware
-        held = tokens * self._network.generator.cached_numbers * hardware.dtype.itemsize
+        held = tokens * self._network.generator.cache_per_token * hardware.dtype.itemsize
         return min(hardware.chunk_branches, hardware.cache_bytes // max(held, 1))
 
 

@@ -67,7 +67,7 @@ class Seq2Seq(nn.Module):
     carries the decoder through a name of several subwords that it has never seen.
     """
 
-    cached_numbers = 0
+    cache_per_token = 0
 
     def __init__(self, shape: Seq2SeqShape) -> None:
         super().__init__()

@@ -40,7 +40,7 @@ def copy_sharing_frozen(network: Network) -> Network:
     return copy.deepcopy(network, {id(each): each for each in frozen(network)})
 
 
-def digest_of(parameters: Iterable[Tensor]) -> bytes:
+def weights_digest(parameters: Iterable[Tensor]) -> bytes:
     """Of numbers from all over each tensor, which is instant at any size."""
     digest = hashlib.sha256()
     for parameter in parameters:
@@ -49,12 +49,12 @@ def digest_of(parameters: Iterable[Tensor]) -> bytes:
     return digest.digest()
 
 
-def under(part: str, state: Mapping[str, Tensor]) -> dict[str, Tensor]:
+def add_prefix(part: str, state: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """`state` as one part of a flat state."""
     return {f"{part}.{key}": value for key, value in state.items()}
 
 
-def within(part: str, state: Mapping[str, Tensor]) -> dict[str, Tensor]:
+def strip_prefix(part: str, state: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """The entries of one part of a flat state, under their own names."""
     prefix = f"{part}."
     return {

@@ -38,7 +38,10 @@ class LanguageJudge:
                 f"{name} cannot be the judge, which must be a causal language model, such as "
                 "HuggingFaceTB/SmolLM2-135M."
             )
-        reach, config = loading.reach_of(self._model.config), self._model.config.get_text_config()
+        reach, config = (
+            loading.max_positions(self._model.config),
+            self._model.config.get_text_config(),
+        )
         self._ending_tokens = min(_ENDING_TOKENS, reach // 2)
         self._context_tokens = min(_CONTEXT_TOKENS, reach - self._ending_tokens - 1)
         # Packing would lose a sliding window, or measure it along the row.

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Mapping
 import torch
 from torch import Tensor, nn
 
-from storyray.models.weights import assign, trainable, under, within
+from storyray.models.weights import add_prefix, assign, strip_prefix, trainable
 from storyray.runs.metrics import PROBLEMS
 
 log = logging.getLogger(__name__)
@@ -89,12 +89,14 @@ class BestModelTracker:
             **{f"initial.{name}": value for name, value in self._initial_metrics.items()},
         }
         tensors = {name: torch.tensor(x, dtype=torch.float64) for name, x in numbers.items()}
-        return tensors | under("weights", self._weights)
+        return tensors | add_prefix("weights", self._weights)
 
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
         self._step, self._score = int(state["step"]), float(state["score"])
-        self._initial_metrics = {name: float(x) for name, x in within("initial", state).items()}
-        self._weights = within("weights", state)
+        self._initial_metrics = {
+            name: float(x) for name, x in strip_prefix("initial", state).items()
+        }
+        self._weights = strip_prefix("weights", state)
 
     def _snapshot(self) -> dict[str, Tensor]:
         weights = trainable(self._network).items()

@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from storyray.errors import diverged
-from storyray.models.weights import under, within
+from storyray.models.weights import add_prefix, strip_prefix
 from storyray.rewards.process import closing_functions
 from storyray.runs.checkpoints import Checkpoint
 from storyray.runs.run import Run
@@ -48,7 +48,7 @@ class TrainLoop:
             phase = make_phase(name, start)
             if checkpoint:
                 for part, holder in _stateful_parts(phase).items():
-                    holder.load_state_dict(within(part, checkpoint.tensors))
+                    holder.load_state_dict(strip_prefix(part, checkpoint.tensors))
             elapsed = float(checkpoint.tensors["seconds"]) if checkpoint else 0.0
             self.dist.barrier()  # every rank has read the folder before the main rank changes it
             self._fit_phase(name, phase, start, began=time.monotonic() - elapsed)
@@ -118,5 +118,5 @@ def _stateful_parts(phase: Phase) -> dict[str, Any]:
 def _checkpoint(name: str, step: int, phase: Phase, seconds: float) -> Checkpoint:
     tensors = {"seconds": torch.tensor(seconds)}
     for part, holder in _stateful_parts(phase).items():
-        tensors |= under(part, holder.state_dict())
+        tensors |= add_prefix(part, holder.state_dict())
     return Checkpoint(name, step, tensors)

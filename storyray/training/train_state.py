@@ -6,7 +6,14 @@ import torch
 from torch import Tensor, nn
 
 from storyray.errors import StoryrayError, diverged
-from storyray.models.weights import assign, digest_of, frozen, trainable, under, within
+from storyray.models.weights import (
+    add_prefix,
+    assign,
+    frozen,
+    strip_prefix,
+    trainable,
+    weights_digest,
+)
 from storyray.training.data_parallel import DistContext
 
 _MAX_GRADIENT_NORM = 1.0
@@ -33,7 +40,7 @@ class TrainState:
         self.forward = dist.wrap_ddp(self.network)
         self._dist, self._rate_scales = dist, (1.0, 1.0, slow_rate)
         # Frozen weights are in no checkpoint, so a resumed run must be given the same ones.
-        self._frozen = torch.tensor(list(digest_of(frozen(network))), dtype=torch.uint8)
+        self._frozen = torch.tensor(list(weights_digest(frozen(network))), dtype=torch.uint8)
         parameters, slow = trainable(network).values(), set(slow)
         normal = [p for p in parameters if p not in slow]
         self._optimizer = torch.optim.AdamW(
@@ -60,7 +67,11 @@ class TrainState:
 
     def state_dict(self) -> dict[str, Tensor]:
         weights, moments = trainable(self.network), optimizer_state(self._optimizer)
-        return under("network", weights) | under("optimizer", moments) | {"frozen": self._frozen}
+        return (
+            add_prefix("network", weights)
+            | add_prefix("optimizer", moments)
+            | {"frozen": self._frozen}
+        )
 
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
         if not torch.equal(state.get("frozen", self._frozen), self._frozen):
@@ -68,8 +79,8 @@ class TrainState:
                 "A pretrained model has other weights than when this run began. Put those back, or "
                 "start again with another --out."
             )
-        assign(trainable(self.network), within("network", state))
-        load_optimizer_state(self._optimizer, within("optimizer", state))
+        assign(trainable(self.network), strip_prefix("network", state))
+        load_optimizer_state(self._optimizer, strip_prefix("optimizer", state))
 
 
 def optimizer_state(optimizer: torch.optim.Optimizer) -> dict[str, Tensor]:

@@ -6,7 +6,7 @@ from transformers import T5Config
 
 from storyray import StoryrayError
 from storyray.endings.model_checks import check_models
-from storyray.models.huggingface.adapters import tunable
+from storyray.models.huggingface.adapters import make_trainable
 from storyray.models.huggingface.text_models import Classifier, EncoderSpace
 from storyray.systems.recipes import load_settings
 from tests.local import with_pretrained
@@ -83,9 +83,9 @@ def test_only_a_miniature_of_the_generator_is_held_in_memory(tmp_path, monkeypat
 
     def count(model, rank):
         held.extend(each.numel() for each in model.parameters())
-        return tunable(model, rank)
+        return make_trainable(model, rank)
 
-    monkeypatch.setattr("storyray.endings.model_checks.tunable", count)
+    monkeypatch.setattr("storyray.endings.model_checks.make_trainable", count)
     check(f"{GENERATOR}={tmp_path}")
 
     assert 0 < sum(held) < model.num_parameters() / 100

@@ -25,7 +25,7 @@ def new_policy(settings: EndingSettings, tokenizer: Tokenizer) -> Policy:
         from storyray.models.huggingface import adapters
 
         generator = adapters.new_transformer(chosen.pretrained, chosen.lora_rank, tokenizer)
-    model_checks.require_reach(settings, generator.reach)
+    model_checks.require_reach(settings, generator.max_positions)
     return Policy(generator, tokenizer.banned)
 
 

@@ -13,11 +13,11 @@ from storyray.models.discriminators.base import HierarchicalDiscriminator
 from storyray.models.huggingface.loading import (
     ENCODER,
     blank_model,
-    config_of,
     load_model,
     load_tokenizer,
-    reach_of,
+    max_positions,
     require_embeddings,
+    serialize_config,
 )
 from storyray.models.huggingface.tokenizer import load_pretrained_tokenizer
 from storyray.models.randomness import dropout
@@ -39,7 +39,7 @@ class EncoderDiscriminator(HierarchicalDiscriminator):
         own = [place for place, mark in enumerate(marked.special_tokens_mask) if not mark]
         self._marks = marked.ids[: own[0]], marked.ids[own[-1] + 1 :]
         # RoBERTa's positions begin at 2.
-        self._most_tokens = min(_MOST_TOKENS, reach_of(encoder.config) - len(marked.ids) - 2)
+        self._most_tokens = min(_MOST_TOKENS, max_positions(encoder.config) - len(marked.ids) - 2)
 
     @classmethod
     def new(cls, name: str, dropout: float, tuned: bool) -> "EncoderDiscriminator":
@@ -55,7 +55,7 @@ class EncoderDiscriminator(HierarchicalDiscriminator):
         )
 
     def notes(self) -> dict[str, Any]:
-        config = config_of(self.encoder)
+        config = serialize_config(self.encoder)
         return {"encoder": {"config": config, "dropout": self.dropout, "tuned": self.tuned}}
 
     def pretrained(self) -> list[Tensor]:

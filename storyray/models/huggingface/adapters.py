@@ -14,13 +14,13 @@ from storyray.models.huggingface.generator import BaseModelRef, SpecialTokens, T
 from storyray.models.huggingface.loading import (
     CAUSAL,
     blank_model,
-    config_of,
+    cached_revision,
     load_model,
-    revision_of,
+    serialize_config,
 )
-from storyray.models.huggingface.tokenizer import special_tokens_of
+from storyray.models.huggingface.tokenizer import find_special_tokens
 from storyray.models.policy import Policy
-from storyray.models.weights import assign, digest_of, trainable
+from storyray.models.weights import assign, trainable, weights_digest
 from storyray.storage import StoragePath
 
 log = logging.getLogger(__name__)
@@ -31,9 +31,11 @@ _MAMBAS = ("falcon_h1", "falcon_mamba", "mamba", "mamba2", "nemotron_h")
 
 def new_transformer(name: str, lora_rank: int | None, tokenizer: Tokenizer) -> Transformer:
     model = load_model(name, CAUSAL)
-    origin = BaseModelRef(name, revision_of(name), digest_of(model.parameters()).hex(), lora_rank)
+    origin = BaseModelRef(
+        name, cached_revision(name), weights_digest(model.parameters()).hex(), lora_rank
+    )
     generator = Transformer(
-        tunable(model, lora_rank), special_tokens_of(name, model, tokenizer), origin
+        make_trainable(model, lora_rank), find_special_tokens(name, model, tokenizer), origin
     )
     if not generator.forks:
         log.warning(
@@ -43,11 +45,11 @@ def new_transformer(name: str, lora_rank: int | None, tokenizer: Tokenizer) -> T
     return generator
 
 
-def policy_of(generator: Transformer) -> Policy:
+def as_policy(generator: Transformer) -> Policy:
     return Policy(generator, pretrained_bans(len(generator.unwritten)))
 
 
-def tunable(model: Any, lora_rank: int | None) -> Any:
+def make_trainable(model: Any, lora_rank: int | None) -> Any:
     if lora_rank is None:
         return model.requires_grad_(True)
     import peft  # which takes seconds
@@ -79,12 +81,12 @@ def _unadaptable(model: Any) -> list[str]:
     ]
 
 
-def notes_of(generator: Transformer) -> dict[str, Any]:
+def transformer_notes(generator: Transformer) -> dict[str, Any]:
     """With what it has learned, all that `stored_transformer` needs."""
     return {
         "notation": asdict(generator.special_tokens),
         "origin": asdict(generator.origin),
-        "config": config_of(generator.model),
+        "config": serialize_config(generator.model),
     }
 
 
@@ -94,11 +96,11 @@ def stored_transformer(
     """With no `tensors`, the weights are those that an export keeps for `transformers`."""
     origin, special_tokens = BaseModelRef(**notes["origin"]), SpecialTokens(**notes["notation"])
     if not tensors:
-        model = tunable(load_model(str(folder), CAUSAL), None)
+        model = make_trainable(load_model(str(folder), CAUSAL), None)
         return Transformer(model, special_tokens, replace(origin, lora_rank=None))
     model = blank_model(notes["config"], CAUSAL) if origin.lora_rank is None else _base(origin)
     values = {name.removeprefix("model."): value for name, value in tensors.items()}
-    assign(trainable(tunable(model, origin.lora_rank)), values)
+    assign(trainable(make_trainable(model, origin.lora_rank)), values)
     return Transformer(model, special_tokens, origin)
 
 
@@ -112,7 +114,7 @@ def _base(origin: BaseModelRef) -> Any:
         model = load_model(origin.name, CAUSAL, origin.revision)
     except StoryrayError as error:
         raise StoryrayError(f"{error}\nThe run needs the model that it was tuned from.") from None
-    if digest_of(model.parameters()).hex() != origin.digest:
+    if weights_digest(model.parameters()).hex() != origin.digest:
         raise StoryrayError(
             f"{origin.name} has other weights than when this run was tuned from it. Put those back."
         )

@@ -32,7 +32,7 @@ from storyray.models.huggingface.kv_cache import (
     PrefillLayout,
     TreeKVCache,
 )
-from storyray.models.huggingface.loading import reach_of
+from storyray.models.huggingface.loading import max_positions
 from storyray.models.row_groups import RowGroups
 
 _USUAL_ROWS = 64
@@ -80,9 +80,9 @@ class Transformer(nn.Module):
         unwritten = torch.zeros(special_tokens.vocabulary, dtype=torch.bool)
         unwritten[special_tokens.unwritten] = True
         self.register_buffer("unwritten", F.pad(unwritten, (FIRST_WORD, 0)), persistent=False)
-        self.reach: int = reach_of(model.config)
+        self.max_positions: int = max_positions(model.config)
         """The most tokens that the model has positions for."""
-        self.forks, self.cached_numbers, self._scale = False, 1, 1.0
+        self.forks, self.cache_per_token, self._scale = False, 1, 1.0
         self._fit_output_layer()
         self._try_forking()
         model.get_output_embeddings().unrounded = True  # samplers centre it first, and then round
@@ -153,7 +153,7 @@ class Transformer(nn.Module):
         """The last hidden state [M, E] of each of `ids` [M]."""
         hidden: Tensor = self._body(
             input_ids=ids[None],
-            position_ids=positions[None].clamp(max=self.reach - 1),
+            position_ids=positions[None].clamp(max=self.max_positions - 1),
             attention_mask=torch.ones_like(ids[None]),
             use_cache=False,
             layout=layout,
@@ -239,12 +239,12 @@ class Transformer(nn.Module):
         if self.forks:
             assert isinstance(state, CachedState)
             layers = state.forks.shared
-            self.cached_numbers = sum(
+            self.cache_per_token = sum(
                 x[0, :, 0].numel() for c in layers for x in (c.keys, c.values)
             )
         else:
             self.model.config._attn_implementation = "eager"
-            self.cached_numbers = 64 * expected.shape[1]  # about one layer's activations
+            self.cache_per_token = 64 * expected.shape[1]  # about one layer's activations
 
 
 def _agree(ours: Tensor, theirs: Tensor, share: float) -> bool:

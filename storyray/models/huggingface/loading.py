@@ -158,20 +158,20 @@ def require_embeddings(name: str, tokenizer: Any, model: Any, *used: int | None)
         )
 
 
-def reach_of(config: Any) -> int:
+def max_positions(config: Any) -> int:
     """The most tokens that a model has positions for."""
     text = config.get_text_config()
     limits = (getattr(text, key, None) for key in ("max_position_embeddings", "max_seq_len"))
     return next(filter(None, limits), 2**20)
 
 
-def revision_of(name: str) -> str | None:
+def cached_revision(name: str) -> str | None:
     """The commit of a Hub model that has just been loaded. A folder has none."""
     file = None if Path(name).is_dir() else try_to_load_from_cache(name, "config.json")
     return Path(file).parent.name if isinstance(file, str) else None
 
 
-def config_of(model: Any) -> dict[str, Any]:
+def serialize_config(model: Any) -> dict[str, Any]:
     return _plain(json.loads(model.config.to_json_string(use_diff=False)))
 
 
@@ -181,7 +181,7 @@ def _plain(config: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def blank_model(config: Mapping[str, Any], kind: str) -> Any:
-    """As `load_model`, from the output of `config_of`, for weights that a run holds."""
+    """As `load_model`, from the output of `serialize_config`, for weights that a run holds."""
     with _loading("the run's model"), torch.random.fork_rng(devices=[]):
         # JSON has no infinity, so `transformers` writes it as {"__float__": "Infinity"}.
         values = json.loads(

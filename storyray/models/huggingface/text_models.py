@@ -13,7 +13,7 @@ from storyray.models.huggingface.loading import (
     ENCODER,
     load_model,
     load_tokenizer,
-    reach_of,
+    max_positions,
     require_embeddings,
 )
 
@@ -33,7 +33,7 @@ class _Reader:
         config = self._model.config
         if config.pad_token_id is None:  # by which a decoder finds each text's last token
             config.pad_token_id = self._tokenizer.pad_token_id
-        self._reach = min(self._tokenizer.model_max_length, reach_of(config), _MOST_TOKENS)
+        self._reach = min(self._tokenizer.model_max_length, max_positions(config), _MOST_TOKENS)
 
     def _batches(self, texts: Sequence[str]) -> Iterator[Any]:
         for start in range(0, len(texts), _READ_AT_ONCE):

@@ -41,7 +41,7 @@ def load_pretrained_tokenizer(name: str) -> PretrainedTokenizer:
     )
 
 
-def special_tokens_of(name: str, model: Any, tokenizer: Tokenizer) -> SpecialTokens:
+def find_special_tokens(name: str, model: Any, tokenizer: Tokenizer) -> SpecialTokens:
     theirs, backend = load_tokenizer(name), tokenizer.backend
     marks = [theirs.eos_token_id, theirs.bos_token_id]
     if not (known := [mark for mark in marks if mark is not None]):

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from storyray.errors import diverged
 from storyray.models.randomness import derive_seed
-from storyray.models.weights import under, within
+from storyray.models.weights import add_prefix, strip_prefix
 from storyray.narrative.ddpg.networks import (
     Agent,
     Transitions,
@@ -71,18 +71,20 @@ class DDPGTrainer:
         return actor_loss(self.agent, batch.states)
 
     def state_dict(self) -> dict[str, Tensor]:
-        state = under("agent", self.agent.state_dict()) | under("target", self.target.state_dict())
+        state = add_prefix("agent", self.agent.state_dict()) | add_prefix(
+            "target", self.target.state_dict()
+        )
         for name, optimizer in self.optimizers.items():
-            state |= under(f"optimizer.{name}", optimizer_state(optimizer))
-        state |= under("replay", self._replay.state_dict())
+            state |= add_prefix(f"optimizer.{name}", optimizer_state(optimizer))
+        state |= add_prefix("replay", self._replay.state_dict())
         return state | {"rounds": torch.tensor(self.rounds)}
 
     def load_state_dict(self, state: Mapping[str, Tensor]) -> None:
-        self.agent.load_state_dict(within("agent", state))
-        self.target.load_state_dict(within("target", state))
+        self.agent.load_state_dict(strip_prefix("agent", state))
+        self.target.load_state_dict(strip_prefix("target", state))
         for name, optimizer in self.optimizers.items():
-            load_optimizer_state(optimizer, within(f"optimizer.{name}", state))
-        self._replay.load_state_dict(within("replay", state))
+            load_optimizer_state(optimizer, strip_prefix(f"optimizer.{name}", state))
+        self._replay.load_state_dict(strip_prefix("replay", state))
         self.rounds = int(state["rounds"])
 
     def _gradient_step(self, network: str, loss: Tensor) -> Tensor:

@@ -100,7 +100,7 @@ def test_a_context_is_read_once_and_held_once_however_many_branches_it_has(kind)
     branches = grown.tokens.shape[0] * grown.tokens.shape[1]
     assert read[0] == 201
     assert sum(read[1:]) <= branches * 2
-    assert memory.peak < branches * 201 * policy.generator.cached_numbers * 4 / 2
+    assert memory.peak < branches * 201 * policy.generator.cache_per_token * 4 / 2
 
 
 @pytest.mark.parametrize("kind", ["llama", "gpt2"])
@@ -114,7 +114,7 @@ def test_an_endings_prefix_is_held_once_however_many_branches_fork_from_it(kind)
     with PeakMemory() as memory:
         state.select(torch.zeros(branches, dtype=torch.long)).step(torch.full((branches,), toy.C))
 
-    assert memory.peak < branches * prefix * generator.cached_numbers * 4 / 4
+    assert memory.peak < branches * prefix * generator.cache_per_token * 4 / 4
 
 
 def test_rollouts_stay_within_the_caches_budget_and_come_out_the_same():

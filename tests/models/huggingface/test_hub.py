@@ -15,7 +15,7 @@ from tests.transformer import save_model
 
 PROGRAM = """
 from storyray import StoryrayError
-from storyray.pretrained.loading import CAUSAL, CLASSIFIER, ENCODER, load_model
+from storyray.models.huggingface.loading import CAUSAL, CLASSIFIER, ENCODER, load_model
 
 for kind in (CAUSAL, CLASSIFIER, ENCODER):
     try:
