@@ -23,7 +23,7 @@ def test_the_sweeps_page_matches_the_declarations_and_its_example_loads(tmp_path
     page = (ROOT / "docs" / "sweeps.md").read_text("utf-8")
     (tmp_path / "example.yaml").write_text(re.search(r"```yaml\n(.*?)```", page, re.DOTALL)[1])
 
-    assert markdown_table("smoke", load_sweep("smoke").how) in page
+    assert markdown_table("smoke", load_sweep("smoke").config) in page
     assert load_sweep(tmp_path / "example.yaml").trials == 16
 
 

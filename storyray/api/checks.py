@@ -50,7 +50,7 @@ def check_sweep(sweep: Sweep, out: StoragePath, address: str | None) -> None:
             check_buffers_fit(settings)
     if private:
         check_roles_fit(sweep.base)
-        check_trial_fits(sweep.how.trial.cpus, sweep.how.trial.gpus or 0)
+        check_trial_fits(sweep.config.trial.cpus, sweep.config.trial.gpus or 0)
     for settings in _variants(sweep, _REWARD_KEYS):
         RewardFunctions(settings.own_rewards).smoke_test()
     for settings in _variants(sweep, _MODEL_KEYS):

@@ -11,11 +11,11 @@ from storyray.distributed.dispatch import checked_output, trainer_for
 from storyray.errors import StoryrayError
 from storyray.storage import locate
 from storyray.training.progress import Progress
-from storyray.tuning.sweep import Sweep, describe, load_sweep
+from storyray.tuning.sweep import Sweep, format_values, load_sweep
 
 if TYPE_CHECKING:
     from storyray.runs.run import Run
-    from storyray.tuning.outcome import SweepResult
+    from storyray.tuning.result import SweepResult
     from storyray.tuning.store import SweepStore
 
 
@@ -39,8 +39,8 @@ def tune(
     from storyray.api.checks import check_sweep
     from storyray.runs.files import write_atomically
     from storyray.systems.runs import RUNS
-    from storyray.tuning.outcome import SweepResult
     from storyray.tuning.report import render_sweep
+    from storyray.tuning.result import SweepResult
     from storyray.tuning.store import SweepStore
     from storyray.tuning.tuner import trials_left
 
@@ -70,9 +70,7 @@ def tune(
                     ]
                 )
             )
-        heading = (
-            f"# Trial {outcome.best.number}: {' '.join(describe(outcome.best.values).split())}\n"
-        )
+        heading = f"# Trial {outcome.best.number}: {' '.join(format_values(outcome.best.values).split())}\n"
         recipe = to_yaml(loaded.settings(outcome.best.values))
         write_atomically(store.folder / "best.yaml", heading + recipe)
     return outcome

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from storyray.distributed.ddpg.narrative import running
+from storyray.distributed.ddpg.narrative import running_ddpg
 from storyray.distributed.session import connect
 from storyray.errors import StoryrayError
 from storyray.models.hardware import using_threads
@@ -35,7 +35,7 @@ def bench_ddpg(rounds: int = 4, overrides: tuple[str, ...] = ()) -> dict[str, An
     ddpg, make_envs = settings.ddpg, partial(gymnasium.make_vec, TASK, vectorization_mode="sync")
     baseline, steps = _baseline(ddpg, settings.seed), ddpg.episodes * _EPISODE_STEPS
     seconds, updates = {"storyray": 0.0, "baseline": 0.0}, 0
-    with using_threads(settings.resources.threads), connect(), running(settings, make_envs) as ours:
+    with using_threads(settings.resources.threads), connect(), running_ddpg(settings, make_envs) as ours:
         for round_ in range(rounds):
             start = time.perf_counter()
             updates += int(ours.train_round()["updates"])

@@ -119,7 +119,7 @@ def _time_pipelines(
     plan = copy_with(worker.plan, samplers=samplers, scorers=scorers)
     actors = Actors.start(*_cast(run), plan, settings.precision, settings.resources.wait_seconds)
     crews = [
-        RayRolloutWorkers(actors.serving(index, 2), settings.resources.stall_seconds)
+        RayRolloutWorkers(actors.shard(index, 2), settings.resources.stall_seconds)
         for index in range(2)
     ]
     generator, discriminator = (crews[0].publish(flatten_weights(each), 0) for each in networks)

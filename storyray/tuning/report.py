@@ -8,8 +8,8 @@ from matplotlib.figure import Figure
 from storyray.data.story import printable
 from storyray.evaluation import plots
 from storyray.evaluation.report import render
-from storyray.tuning.outcome import SweepResult
-from storyray.tuning.sweep import Range, shown
+from storyray.tuning.result import SweepResult
+from storyray.tuning.sweep import Range, format_value
 
 _NAMED = 8
 _PANELS_IN_A_ROW = 3
@@ -66,7 +66,7 @@ def _scatter(outcome: SweepResult) -> str:
                 zorder=2 + (trial is outcome.best),
             )
         if not isinstance(options, Range):
-            axes.set_xticks(range(len(options)), list(map(shown, options)))
+            axes.set_xticks(range(len(options)), list(map(format_value, options)))
             axes.set_xlim(-0.5, len(options) - 0.5)
         elif options.log and outcome.scored:
             axes.set_xscale("log")

@@ -19,11 +19,11 @@ _RANDOM_AT_FIRST = 5
 
 
 def suggest(sweep: Sweep, number: int, earlier: Sequence[Trial]) -> dict[str, Any]:
-    if sweep.how.search == "grid":
+    if sweep.config.search == "grid":
         return sweep.grid_point(number)
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     seed, space = derive_seed(sweep.base.seed, "search", number) % 2**32, _distributions(sweep)
-    if sweep.how.search == "random":
+    if sweep.config.search == "random":
         return dict(
             optuna.create_study(sampler=optuna.samplers.RandomSampler(seed)).ask(space).params
         )

@@ -161,7 +161,7 @@ def _definition(sweep: Sweep) -> dict[str, Any]:
         [key, options.model_dump() if isinstance(options, Range) else options]
         for key, options in sweep.space.items()
     ]
-    return flatten(sweep.base) | flatten(sweep.how) | {"metric": sweep.metric, "space": space}
+    return flatten(sweep.base) | flatten(sweep.config) | {"metric": sweep.metric, "space": space}
 
 
 def _as_parquet(stories: Stories) -> bytes:

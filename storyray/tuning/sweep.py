@@ -90,11 +90,11 @@ Space = Mapping[str, list[Any] | Range]
 class Sweep:
     base: AnySettings
     space: Space
-    how: SweepSettings
+    config: SweepSettings
 
     @property
     def metric(self) -> str:
-        return (self.how.metric or next(iter(METRICS[self.base.system]))).removeprefix(
+        return (self.config.metric or next(iter(METRICS[self.base.system]))).removeprefix(
             "validation/"
         )
 
@@ -112,10 +112,10 @@ class Sweep:
 
     @property
     def trials(self) -> int:
-        if self.how.search != "grid":
-            return self.how.budget.trials or 16
+        if self.config.search != "grid":
+            return self.config.budget.trials or 16
         points = math.prod(map(len, self._corners))
-        return min(points, self.how.budget.trials or points)
+        return min(points, self.config.budget.trials or points)
 
     def grid_point(self, number: int) -> dict[str, Any]:
         return next(itertools.islice(self._every_corner(), number, None))
@@ -149,9 +149,9 @@ class Sweep:
         for key, options in self.space.items():
             self._check_key(key, options)
         points = math.prod(map(len, self._corners))
-        if self.how.search == "grid" and points > MAX_TRIALS:
+        if self.config.search == "grid" and points > MAX_TRIALS:
             raise StoryrayError(f"The grid has {points} points, and the limit is {MAX_TRIALS}.")
-        if self.how.search == "grid" and self.trials < points:
+        if self.config.search == "grid" and self.trials < points:
             log.warning(f"budget.trials covers the first {self.trials} of {points} grid points.")
         rng = random.Random(0)
         sampled = (
@@ -163,7 +163,9 @@ class Sweep:
             try:
                 unused = self.settings(values).unused
             except StoryrayError as error:
-                raise StoryrayError(f"The space includes {describe(values)}:\n{error}") from None
+                raise StoryrayError(
+                    f"The space includes {format_values(values)}:\n{error}"
+                ) from None
             used |= self.space.keys() - unused.keys()
         if idle := [key for key in self.space if key not in used]:
             raise StoryrayError(f"{idle[0]} would change no trial, since {unused[idle[0]]}.")
@@ -182,7 +184,7 @@ class Sweep:
             log.warning(f"{key} has no effect on a trial's {self.metric}.")
         if not isinstance(options, Range):
             return
-        if self.how.search == "grid":
+        if self.config.search == "grid":
             raise StoryrayError(f"A grid needs a list for {key}. Or set search=random or optuna.")
         if not {int, float} & set(_kinds(self.base, key)):
             raise StoryrayError(f"{key} is not a number, so it needs a list and not a range.")
@@ -197,11 +199,11 @@ class Sweep:
             yield dict(zip(self.space, point, strict=True))
 
 
-def describe(values: Mapping[str, Any]) -> str:
-    return " ".join(f"{key}={shown(value)}" for key, value in values.items())
+def format_values(values: Mapping[str, Any]) -> str:
+    return " ".join(f"{key}={format_value(value)}" for key, value in values.items())
 
 
-def shown(value: Any) -> str:
+def format_value(value: Any) -> str:
     if isinstance(value, bool) or value is None:
         return {True: "true", False: "false", None: "null"}[value]
     return f"{value:.3g}" if isinstance(value, float) else str(value)

@@ -25,7 +25,7 @@ PERCENT, OBJECTIVE = "percent", "merit"
 
 def run_trial(sweep: Sweep, store: SweepStore, device: str, config: Mapping[str, Any]) -> None:
     """An error is reported and not raised. So Tune repeats only a trial whose process died."""
-    torch.set_num_threads(sweep.how.trial.cpus)  # Ray's CPUs are only bookkeeping
+    torch.set_num_threads(sweep.config.trial.cpus)  # Ray's CPUs are only bookkeeping
     try:
         with catching_memory_errors("trial"):
             _train(sweep, store, device, config["number"], dict(config["values"]))

@@ -23,7 +23,7 @@ from storyray.systems.out_of_memory import memory_advice
 from storyray.tuning.pretraining import how_to_continue_sweep
 from storyray.tuning.search import suggest
 from storyray.tuning.store import Score, SweepStore, Trial
-from storyray.tuning.sweep import Sweep, describe
+from storyray.tuning.sweep import Sweep, format_values
 from storyray.tuning.trial import OBJECTIVE, PERCENT, run_trial
 
 log = logging.getLogger(__name__)
@@ -40,7 +40,7 @@ def trials_left(sweep: Sweep, store: SweepStore, again: bool = True) -> list[int
 
 def fit_trials(sweep: Sweep) -> tuple[dict[str, float], int]:
     """Each trial's resources, and how many run at once on the connected cluster."""
-    capacity, wanted = read_capacity(), sweep.how.trial
+    capacity, wanted = read_capacity(), sweep.config.trial
     uses_gpus = sweep.base.system == "endings" and any(node.gpus for node in capacity.nodes)
     gpus = float(uses_gpus) if wanted.gpus is None else wanted.gpus
     resources = {"CPU": wanted.cpus, "GPU": gpus}
@@ -54,7 +54,7 @@ def fit_trials(sweep: Sweep) -> tuple[dict[str, float], int]:
 def run_trials(sweep: Sweep, store: SweepStore) -> None:
     """Until all have ended or the time is spent."""
     left, (resources, slots) = trials_left(sweep, store), fit_trials(sweep)
-    slots, minutes = min(slots, len(left)), sweep.how.budget.minutes
+    slots, minutes = min(slots, len(left)), sweep.config.budget.minutes
     log.info(
         f"{len(left)} trials to run, {slots} at a time, each with {resources['CPU']:g} CPU and "
         f"{resources['GPU']:g} GPU."
@@ -125,7 +125,7 @@ class _MemoryCheck(tune.Callback):
 
 def _scheduler(sweep: Sweep, earlier: list[Trial]) -> ASHAScheduler:
     """It is shown the trials that have ended, so that a resumed sweep is as strict as before."""
-    asha = sweep.how.asha
+    asha = sweep.config.asha
     scheduler: Any = ASHAScheduler(PERCENT, OBJECTIVE, "max", 100, 100 * asha.grace, asha.reduction)  # type: ignore[arg-type]
     for trial in (trial for trial in earlier if trial.status not in ("unfinished", "failed")):
         stand_in = SimpleNamespace(trial_id=f"earlier {trial.number}")
@@ -150,7 +150,7 @@ class _RecordTrials(tune.Callback):
                 number, suggest(self._sweep, number, list(self.trials.values()))
             )
         self.trials[number].status, self.trials[number].error = "unfinished", None
-        self._note(self.trials[number], f"{verb}: {describe(self.trials[number].values)}")
+        self._note(self.trials[number], f"{verb}: {format_values(self.trials[number].values)}")
         return self.trials[number]
 
     def on_trial_result(

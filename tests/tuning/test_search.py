@@ -2,8 +2,8 @@ import math
 
 import pytest
 
-from storyray.tuning.outcome import SweepResult
 from storyray.tuning.pretraining import shared_phases
+from storyray.tuning.result import SweepResult
 from storyray.tuning.search import suggest
 from storyray.tuning.store import Score, Trial
 from tests.tuning.test_sweep import sweep_of

@@ -26,7 +26,7 @@ def test_overrides_reach_the_sweep_or_its_recipe_and_fix_what_they_name(tmp_path
     )
 
     last = sweep.settings(sweep.grid_point(sweep.trials - 1))
-    assert (sweep.trials, sweep.sign, sweep.how.trial.cpus) == (6, -1, 2)
+    assert (sweep.trials, sweep.sign, sweep.config.trial.cpus) == (6, -1, 2)
     assert (last.seed, last.mle.steps, last.mle.batch_size) == (5, 7, 3)
     assert (last.adversarial.rollouts, last.adversarial.kl) == (3, 0.01)
 

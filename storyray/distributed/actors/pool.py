@@ -78,7 +78,7 @@ class Actors:
         for actor in (*self.samplers, *self.scorers):
             ray.kill(actor)
 
-    def serving(self, rank: int, trainers: int) -> "Actors":
+    def shard(self, rank: int, trainers: int) -> "Actors":
         """One trainer's part. With fewer actors than trainers, trainers share them."""
         samplers, scorers = (a[rank % len(a) :: trainers] for a in (self.samplers, self.scorers))
         return Actors(samplers, scorers, self.networks)

@@ -31,13 +31,13 @@ def train_on_rllib(
     with ExitStack() as stack:
 
         def start(make_envs: MakeEnvs) -> DDPG:
-            return stack.enter_context(running(run.settings, make_envs))
+            return stack.enter_context(running_ddpg(run.settings, make_envs))
 
         train_narrative(run, corpus, start, report, resumed, until)
 
 
 @contextmanager
-def running(settings: NarrativeSettings, make_envs: MakeEnvs) -> Iterator[DDPG]:
+def running_ddpg(settings: NarrativeSettings, make_envs: MakeEnvs) -> Iterator[DDPG]:
     """Builds DDPG from a recipe's settings on the connected cluster, and stops it afterwards."""
     resources = settings.resources
     cpus = runner_cpus(resources.runners, read_capacity())

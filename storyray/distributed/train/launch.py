@@ -62,7 +62,7 @@ class TrainWorker:
         assert actors is not None
         torch.set_num_threads(self.plan.trainers.threads)
         return RayRolloutWorkers(
-            actors.serving(dist.rank, dist.world_size), seconds_to_stall(settings)
+            actors.shard(dist.rank, dist.world_size), seconds_to_stall(settings)
         )
 
 

@@ -11,7 +11,7 @@ from storyray.evaluation.estimates import MIN_STORIES
 from storyray.evaluation.tables import Rows
 from storyray.storage import StoragePath
 from storyray.tuning.store import Score, Trial
-from storyray.tuning.sweep import Range, Sweep, describe, shown
+from storyray.tuning.sweep import Range, Sweep, format_value, format_values
 
 _TIERS = {"finished": 0, "reverted": 0, "stopped": 1, "unfinished": 2, "failed": 3}
 
@@ -49,7 +49,7 @@ class SweepResult:
     def headline(self) -> str:
         if self.best is None or (top := self.best.kept) is None:
             return "No trial finished with a trained model."
-        metric, sign, values = self.sweep.metric, self.sweep.sign, describe(self.best.values)
+        metric, sign, values = self.sweep.metric, self.sweep.sign, format_values(self.best.values)
         said = f"Trial {self.best.number} is best, with {metric} {top.value:.4g}: {values}."
         start = max((sign * t.start.value for t in self.trials if t.start), default=-math.inf)
         if sign * top.value <= start:
@@ -73,7 +73,10 @@ class SweepResult:
             ["rank", "trial", *self.sweep.space, self.sweep.metric, "step", "seconds", "status"]
         ]
         for rank, trial in enumerate(self.ranked, start=1):
-            score, values = trial.score, (shown(trial.values[key]) for key in self.sweep.space)
+            score, values = (
+                trial.score,
+                (format_value(trial.values[key]) for key in self.sweep.space),
+            )
             figures = ["", "", ""]
             if score is not None:
                 within = "" if score.margin is None else f" ± {score.margin:.2g}"
@@ -89,9 +92,14 @@ class SweepResult:
             if isinstance(options, Range):
                 points.sort()
                 halves = filter(None, (points[: len(points) // 2], points[len(points) // 2 :]))
-                groups = {f"{shown(half[0][0])} to {shown(half[-1][0])}": half for half in halves}
+                groups = {
+                    f"{format_value(half[0][0])} to {format_value(half[-1][0])}": half
+                    for half in halves
+                }
             else:
-                groups = {shown(o): [point for point in points if point[0] == o] for o in options}
+                groups = {
+                    format_value(o): [point for point in points if point[0] == o] for o in options
+                }
             rows += [
                 [key, name, str(len(group)), f"{fmean(score for _, score in group):.4g}"]
                 for name, group in groups.items()
