@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from storyray.config.loading import as_declared, declared
+from storyray.config.loading import as_declared, declared_fields
 from storyray.config.reference import markdown_table
 from storyray.systems.recipes import SYSTEMS, load_settings
 from storyray.tuning.sweep import load_sweep
@@ -37,7 +37,7 @@ def test_every_logged_metric_is_explained(tiny, tiny_narrative_run):
 def test_the_settings_and_links_that_a_page_names_exist(page):
     text, keys = (
         page.read_text("utf-8"),
-        dict(pair for kind in SYSTEMS.values() for pair in declared(kind)),
+        dict(pair for kind in SYSTEMS.values() for pair in declared_fields(kind)),
     )
     sections = "|".join({key.split(".")[0] for key in keys if "." in key})
 

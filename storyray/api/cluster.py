@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import storyray
-from storyray.runs.output_folder import empty_folder, filling
+from storyray.runs.output_folder import filling, require_empty_folder
 from storyray.storage import locate
 
 _BESIDE_THE_PACKAGE = ("cluster", "constraints.txt", ".rayignore")
@@ -26,7 +26,7 @@ def doctor(storage: str | Path | None = None, *, address: str | None = None) -> 
 
 def workspace(folder: str | Path) -> Path:
     """Makes a folder to run `ray up` and `ray job submit` in, for those who have no clone."""
-    made, package = empty_folder(folder), Path(storyray.__file__).parent
+    made, package = require_empty_folder(folder), Path(storyray.__file__).parent
     shipped = package / "_workspace" if (package / "_workspace").is_dir() else package.parent
     with filling(made) as partial:
         left_out = shutil.ignore_patterns("__pycache__", "_workspace")

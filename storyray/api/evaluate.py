@@ -20,7 +20,7 @@ from storyray.narrative.run import NarrativeRun
 from storyray.runs.files import write_atomically
 from storyray.runs.run import Run
 from storyray.storage import StoragePath, locate
-from storyray.systems.opening import differing
+from storyray.systems.opening import describe_changes
 from storyray.systems.runs import open_run
 
 R = TypeVar("R")
@@ -44,7 +44,11 @@ def compare_runs(paths: Sequence[str | StoragePath], options: Mapping[str, Any])
     ours = setup_of(runs[0])
     for run in runs[1:]:
         theirs = setup_of(run)
-        if keys := ["system"] if run.SYSTEM != runs[0].SYSTEM else list(differing(ours, theirs)):
+        if (
+            keys := ["system"]
+            if run.SYSTEM != runs[0].SYSTEM
+            else list(describe_changes(ours, theirs))
+        ):
             raise StoryrayError(
                 f"{run.path} is not another seed or a control of {runs[0].path}: they differ in "
                 f"{', '.join(keys)}. `storyray report` shows different set-ups side by side."

@@ -17,7 +17,7 @@ from storyray.narrative.evaluation.evaluator import NarrativeEvaluation
 from storyray.narrative.export import export_narrator
 from storyray.narrative.run import NarrativeRun
 from storyray.runs.files import write_atomically
-from storyray.runs.output_folder import empty_folder, filling
+from storyray.runs.output_folder import filling, require_empty_folder
 from storyray.runs.run import Run
 from storyray.storage import StoragePath
 from storyray.systems.runs import open_run
@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 
 def export(run: str | StoragePath, out: str | Path, *, stage: str | None = None) -> Path:
     """Writes a model folder to share, whole or not at all. `stage` is by default the last."""
-    opened, folder = open_run(run).require_not_export(), empty_folder(out)
+    opened, folder = open_run(run).require_not_export(), require_empty_folder(out)
     with filling(folder) as partial:
         if isinstance(opened, EndingRun):
             stage = _of_endings(opened, stage, partial)

@@ -26,7 +26,7 @@ from storyray.narrative.evaluation.study import (
 from storyray.narrative.narrator import Narrator
 from storyray.narrative.run import NarrativeRun
 from storyray.runs.files import read_text
-from storyray.runs.output_folder import empty_folder, filling
+from storyray.runs.output_folder import filling, require_empty_folder
 from storyray.storage import StoragePath
 from storyray.systems.runs import open_run
 
@@ -52,7 +52,7 @@ def create_study(
 
     Endings are to random test stories, or to contexts from `data`.
     """
-    folder, opened = empty_folder(out, ", and may hold ratings"), open_run(run)
+    folder, opened = require_empty_folder(out, ", and may hold ratings"), open_run(run)
     stories = _AS_PUBLISHED[opened.SYSTEM][0] if stories is None else stories
     raters = _AS_PUBLISHED[opened.SYSTEM][1] if raters is None else raters
     if stories < 1 or not 1 <= raters <= _MAX_RATERS:

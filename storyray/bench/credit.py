@@ -12,7 +12,7 @@ from torch import Tensor
 
 from storyray.bench.stories import held_out_as_splits, without_own_rewards
 from storyray.bench.timing import conditions
-from storyray.config.loading import replace, split
+from storyray.config.loading import parse_override, replace
 from storyray.data.corpus import Splits
 from storyray.endings.run import EndingRun
 from storyray.endings.settings import EndingSettings
@@ -47,7 +47,7 @@ def bench_credit(
     opened = EndingRun.open(run)
     if "discriminator" not in opened.results:
         raise StoryrayError(f"{opened.path} has not finished its discriminator phase.")
-    settings = replace(without_own_rewards(opened.settings), dict(map(split, overrides)))
+    settings = replace(without_own_rewards(opened.settings), dict(map(parse_override, overrides)))
     RewardFunctions(settings.own_rewards).smoke_test()
     both = held_out_as_splits(opened)
     splits = Splits(both.validation.corpus, both.validation, both.test)

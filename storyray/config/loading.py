@@ -32,10 +32,10 @@ def stored_values(file: StoragePath) -> dict[str, Any]:
 
 
 def stored_settings(kind: type[S], file: StoragePath) -> S:
-    return build(kind, checked(kind, stored_values(file), f"{file}: "))
+    return build(kind, flatten_values(kind, stored_values(file), f"{file}: "))
 
 
-def split(override: str) -> tuple[str, Any]:
+def parse_override(override: str) -> tuple[str, Any]:
     key, equals, text = override.partition("=")
     if not equals:
         raise StoryrayError(f"'{override}' is not a setting. Write settings as key=value.")
@@ -44,10 +44,12 @@ def split(override: str) -> tuple[str, Any]:
 
 def replace(settings: S, changes: Mapping[str, Any]) -> S:
     """A copy with the dotted keys of `changes` set."""
-    return build(type(settings), overlaid(flatten(settings), checked(type(settings), changes)))
+    return build(
+        type(settings), overlay(flatten(settings), flatten_values(type(settings), changes))
+    )
 
 
-def overlaid(flat: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+def overlay(flat: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
     """A reward that is set to null is taken away."""
     removed = [key for key in changes if as_declared(key) == _A_REWARD]
     for name in removed:
@@ -58,20 +60,20 @@ def overlaid(flat: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, A
 
 
 def flatten(settings: Section) -> dict[str, Any]:
-    return checked(type(settings), settings.model_dump())
+    return flatten_values(type(settings), settings.model_dump())
 
 
 def to_yaml(settings: Settings) -> str:
     return yaml.safe_dump(settings.model_dump(), sort_keys=False, allow_unicode=True)
 
 
-def declared(section: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
+def declared_fields(section: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
     """Every setting's dotted key and declaration. NAME stands for a name that a recipe chooses."""
     for name, field in section.model_fields.items():
         if isinstance(field.default, Section):
-            yield from declared(type(field.default), f"{prefix}{name}.")
+            yield from declared_fields(type(field.default), f"{prefix}{name}.")
         elif get_origin(field.annotation) is dict:
-            yield from declared(get_args(field.annotation)[1], f"{prefix}{name}.NAME.")
+            yield from declared_fields(get_args(field.annotation)[1], f"{prefix}{name}.NAME.")
         else:
             yield prefix + name, field
 
@@ -146,7 +148,7 @@ def read_document(
     return path, document
 
 
-def checked(
+def flatten_values(
     kind: type[Section],
     values: Mapping[str, Any],
     source: str = "",
@@ -157,7 +159,7 @@ def checked(
 
     The error names whichever of `systems` has that key.
     """
-    known = dict(declared(kind))
+    known = dict(declared_fields(kind))
     flat = {}
     for name, value in values.items():
         key = f"{prefix}{name}"
@@ -167,11 +169,13 @@ def checked(
         if general in known or removes:
             flat[key] = value
         elif inside and isinstance(value, Mapping | None):
-            flat |= checked(kind, value or {}, source, f"{key}.", systems)
+            flat |= flatten_values(kind, value or {}, source, f"{key}.", systems)
         elif inside:
             raise StoryrayError(f"{source}'{key}' is a section. Set one of: {', '.join(inside)}.")
         else:
-            others = [name for name, other in systems.items() if general in dict(declared(other))]
+            others = [
+                name for name, other in systems.items() if general in dict(declared_fields(other))
+            ]
             hint = f" It belongs to the {others[0]} system." if others else suggest(general, known)
             raise StoryrayError(f"{source}There is no setting '{key}'.{hint}")
     return flat

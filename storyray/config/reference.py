@@ -7,7 +7,7 @@ from typing import Any, get_args
 
 from pydantic.fields import FieldInfo
 
-from storyray.config.loading import declared, flatten
+from storyray.config.loading import declared_fields, flatten
 from storyray.config.section import Section
 
 _BOUNDS = {"gt": ">", "ge": "≥", "lt": "<", "le": "≤"}
@@ -30,7 +30,7 @@ def markdown_table(name: str, settings: Section) -> str:
 
 def _entries(settings: Section) -> Iterator[tuple[str, str, str, str]]:
     values = flatten(settings)
-    for key, field in declared(type(settings)):
+    for key, field in declared_fields(type(settings)):
         yield (
             key,
             json.dumps(values.get(key, field.default)).strip('"'),

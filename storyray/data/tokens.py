@@ -30,7 +30,7 @@ def without_context(contexts: Tensor) -> Tensor:
     return contexts[:, :1]
 
 
-def places_after(first: Tensor, count: int) -> Tensor:
+def positions_after(first: Tensor, count: int) -> Tensor:
     """The `count` columns that follow the last token of each row of `first`, [B, count]."""
     return (first != PAD).sum(1, keepdim=True) + torch.arange(count, device=first.device)
 
@@ -38,7 +38,7 @@ def places_after(first: Tensor, count: int) -> Tensor:
 def join(first: Tensor, second: Tensor) -> Tensor:
     """Each row of `first` and then of `second`, with no padding between them."""
     width = second.shape[1]
-    return F.pad(first, (0, width), value=PAD).scatter(1, places_after(first, width), second)
+    return F.pad(first, (0, width), value=PAD).scatter(1, positions_after(first, width), second)
 
 
 def as_one_text(contexts: Tensor, endings: Tensor) -> Tensor:

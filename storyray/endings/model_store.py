@@ -14,7 +14,7 @@ from storyray.models.discriminators.lstm import DiscriminatorShape, LstmDiscrimi
 from storyray.models.policy import Policy
 from storyray.models.seq2seq import Seq2Seq, Seq2SeqShape
 from storyray.models.weights import assign, trainable
-from storyray.runs.files import damaged, read_tensors, read_text, stored, write_tensors
+from storyray.runs.files import damaged, loading_tensors, read_tensors, read_text, write_tensors
 from storyray.storage import StoragePath
 
 if TYPE_CHECKING:
@@ -68,7 +68,7 @@ class ModelStore:
         write_tensors(self.generator_file(stage), tensors, notes)
 
     def load_policy(self, stage: Stage) -> Policy:
-        with stored(self.generator_file(stage)) as (tensors, notes):
+        with loading_tensors(self.generator_file(stage)) as (tensors, notes):
             if "origin" in notes:
                 from storyray.models.huggingface import adapters
 
@@ -79,7 +79,7 @@ class ModelStore:
             return Policy(generator, banned[:, : notes["banned_columns"]].contiguous())
 
     def load_untuned_policy(self) -> Policy:
-        with stored(self.generator_file(self.choose_stage())) as (_, notes):
+        with loading_tensors(self.generator_file(self.choose_stage())) as (_, notes):
             from storyray.models.huggingface import adapters
 
             return adapters.as_policy(adapters.untuned_transformer(notes))
@@ -89,7 +89,7 @@ class ModelStore:
         write_tensors(self.discriminator_file(stage), network.stored(), network.notes())
 
     def load_discriminator(self, stage: Stage) -> Discriminator:
-        with stored(self.discriminator_file(stage)) as (tensors, notes):
+        with loading_tensors(self.discriminator_file(stage)) as (tensors, notes):
             network = self._blank_discriminator(notes)
             assign(network.stored(), tensors)
             return network

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from storyray.data.tokens import END, PAD, is_word, join, places_after, previous_tokens
+from storyray.data.tokens import END, PAD, is_word, join, positions_after, previous_tokens
 from storyray.models.generator import NEVER, DecoderOutput
 from storyray.models.hardware import LOG2_E, dense
 from storyray.models.lstm import lstm_over, lstm_step, lstm_through
@@ -154,7 +154,7 @@ class Seq2Seq(nn.Module):
     def _read_on(
         self, contexts: Tensor, previous: Tensor, rng_keys: Tensor | None
     ) -> tuple[Tensor, Memory]:
-        text, places = join(contexts, previous), places_after(contexts, previous.shape[1])
+        text, places = join(contexts, previous), positions_after(contexts, previous.shape[1])
         states = lstm_over(self.decoder, self._inputs(text, rng_keys, site=0))
         # A token's context is the sentences that were whole before it.
         column = torch.arange(text.shape[1], device=text.device)
@@ -190,7 +190,7 @@ def _at(states: Tensor, places: Tensor) -> Tensor:
 
 
 def _last(states: Tensor, contexts: Tensor) -> Tensor:
-    return _at(states, places_after(contexts, 1) - 1)[:, 0]
+    return _at(states, positions_after(contexts, 1) - 1)[:, 0]
 
 
 def attend(hidden: Tensor, attention: Attention | None) -> Tensor:

@@ -51,7 +51,7 @@ class Checkpoints:
             if torn.is_file():
                 torn.unlink()
 
-    def reached(self, phase: str) -> int:
+    def latest_step(self, phase: str) -> int:
         """The step of the phase's newest checkpoint, without reading it."""
         return max((step for n, step, _ in self._listed() if self.phases[n] == phase), default=0)
 

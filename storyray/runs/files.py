@@ -127,7 +127,7 @@ def _crc(tensors: Mapping[str, Tensor]) -> int:
 
 
 @contextmanager
-def stored(path: StoragePath) -> Iterator[tuple[dict[str, Tensor], dict[str, Any]]]:
+def loading_tensors(path: StoragePath) -> Iterator[tuple[dict[str, Tensor], dict[str, Any]]]:
     """As `read_tensors`, for building a network. One that does not fit its notes is damaged."""
     try:
         with catching_memory_errors():

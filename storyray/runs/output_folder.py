@@ -11,7 +11,7 @@ from storyray.storage import RemotePath, locate, writing
 _SCRATCH = ".storyray-partial"
 
 
-def empty_folder(path: str | Path, why: str = "") -> Path:
+def require_empty_folder(path: str | Path, why: str = "") -> Path:
     """Returns the folder for output that must overwrite nothing. It need not exist yet."""
     folder = locate(path)
     if isinstance(folder, RemotePath):

@@ -124,10 +124,10 @@ def differences(stored: Settings, wanted: Settings) -> dict[str, str]:
     before, now = flatten(stored), flatten(wanted)
     if now.get("data.max_ending_tokens") is None:  # it will be fitted to the same stories again
         before.pop("data.max_ending_tokens", None)
-    return differing(before, now)
+    return describe_changes(before, now)
 
 
-def differing(before: Mapping[str, Any], now: Mapping[str, Any]) -> dict[str, str]:
+def describe_changes(before: Mapping[str, Any], now: Mapping[str, Any]) -> dict[str, str]:
     """A line for each key. A reward that only one side has is null on the other."""
     return {
         key: f"  {key}={json.dumps(before.get(key))} there, {json.dumps(now.get(key))} here"
@@ -145,7 +145,7 @@ def _require_resumable(
     if source is not None and str(source.path) != origin and is_replaceable(run.path, source):
         raise FolderMismatch(f"{run.path} was not begun from {source.path}.")
     changed, (*_, last) = differences(run.settings, settings), settings.PHASES
-    done = max(run.checkpoints.reached(last), run.results.get(last, {}).get("steps", 0))
+    done = max(run.checkpoints.latest_step(last), run.results.get(last, {}).get("steps", 0))
     if getattr(settings, last).steps >= done:
         changed.pop(f"{last}.steps", None)
     free = {

@@ -18,7 +18,7 @@ from storyray.runs.lock import is_vacant, locked
 from storyray.runs.run import Run
 from storyray.runs.versions import Versions
 from storyray.storage import StoragePath, public_name
-from storyray.systems.opening import differing, new_versions
+from storyray.systems.opening import describe_changes, new_versions
 from storyray.systems.recipes import SYSTEMS
 from storyray.systems.replacing import FolderMismatch, clear_folder, is_replaceable
 from storyray.tuning.sweep import Range, Sweep
@@ -144,7 +144,7 @@ class SweepStore:
             raise StoryrayError(f"{self.folder} has format {earlier['format']}. Upgrade storyray.")
         # A setting that is newer than the sweep had its default.
         before = flatten(SYSTEMS[earlier["sweep"]["system"]]()) | earlier["sweep"]
-        changed = differing(before, now).items()
+        changed = describe_changes(before, now).items()
         if lines := [line for key, line in changed if not _is_free_to_change(key)]:
             raise FolderMismatch(
                 "\n".join([f"{self.folder} holds another sweep:", *lines])

@@ -217,21 +217,23 @@ def load_sweep(sweep: str | StoragePath, overrides: Iterable[str] = ()) -> Sweep
     fixed, space = (document.pop(part, None) or {} for part in ("settings", "space"))
     if not isinstance(fixed, dict) or not isinstance(space, dict):
         raise StoryrayError(f"{source}settings and space must each map settings to values.")
-    own = loading.checked(SweepSettings, document, source)
+    own = loading.flatten_values(SweepSettings, document, source)
     given: list[loading.Layer] = []
-    for key, value in map(loading.split, overrides):
+    for key, value in map(loading.parse_override, overrides):
         if key == "recipe":
             recipe, folder = value, locate(".")
         elif key.partition(".")[0] in SweepSettings.model_fields:
-            own |= loading.checked(SweepSettings, {key: value})
+            own |= loading.flatten_values(SweepSettings, {key: value})
         else:
             given.append(("", {key: value}))
     if recipe is None or not space:
         raise StoryrayError(f"{source}a sweep needs a recipe and a space. Is this a recipe?")
     base = recipes.merge([*recipes.read_recipe(str(recipe), folder), (source, fixed), *given])
 
-    spaces = loading.checked(type(base), space, f"{source}in space: ", systems=recipes.SYSTEMS)
-    for key in (key for _, each in given for key in loading.checked(type(base), each)):
+    spaces = loading.flatten_values(
+        type(base), space, f"{source}in space: ", systems=recipes.SYSTEMS
+    )
+    for key in (key for _, each in given for key in loading.flatten_values(type(base), each)):
         if spaces.pop(key, None) is not None:
             log.info(f"{key} is fixed on the command line, so it is not swept.")
     if not spaces:
@@ -260,5 +262,5 @@ def _options(key: str, given: Any, source: str) -> list[Any] | Range:
 
 
 def _kinds(settings: AnySettings, key: str) -> tuple[Any, ...]:
-    kind = dict(loading.declared(type(settings)))[loading.as_declared(key)].annotation
+    kind = dict(loading.declared_fields(type(settings)))[loading.as_declared(key)].annotation
     return get_args(kind) or (kind,)

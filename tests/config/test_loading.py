@@ -1,6 +1,6 @@
 import pytest
 
-from storyray.config.loading import declared, to_yaml
+from storyray.config.loading import declared_fields, to_yaml
 from storyray.errors import StoryrayError
 from storyray.systems.recipes import SYSTEMS, bundled_recipes, load_settings
 
@@ -110,7 +110,7 @@ def test_a_narrative_recipe_has_settings_of_its_own(override, message):
 
 @pytest.mark.parametrize("system", SYSTEMS.values())
 def test_every_setting_has_a_meaning(system):
-    assert [key for key, field in declared(system) if not field.description] == []
+    assert [key for key, field in declared_fields(system) if not field.description] == []
 
 
 def test_null_takes_a_reward_away():

@@ -5,7 +5,7 @@ import random
 import pytest
 
 from storyray import StoryrayError
-from storyray.config.loading import declared, flatten, to_yaml
+from storyray.config.loading import declared_fields, flatten, to_yaml
 from storyray.systems.recipes import load_settings
 
 VALUES = (
@@ -39,7 +39,7 @@ VALUES = (
 @pytest.mark.parametrize("recipe", ["smoke", "pretrained", "narrative"])
 def test_any_overrides_give_a_plain_error_or_settings_that_survive_saving(tmp_path, recipe):
     base, accepted = load_settings(recipe), 0
-    keys = [key for key, _ in declared(type(base))]
+    keys = [key for key, _ in declared_fields(type(base))]
     for seed in range(250):
         rng = random.Random(seed)
         chosen = [

@@ -118,7 +118,7 @@ class _Started:
 def _at(fault, run, started):
     """A file is caught by a pipe in the place of its partial file, which holds its writer."""
     if fault.before_results:
-        started.wait_for(lambda: run.checkpoints.reached(fault.phase))
+        started.wait_for(lambda: run.checkpoints.latest_step(fault.phase))
         with _pipe(partial := run.path / ".results.json.partial") as (pipe, hang_up):
             assert fault.phase not in run.results, f"the phase was over before {fault}"
             partial.write_bytes(bytes(fcntl.fcntl(pipe, fcntl.F_GETPIPE_SZ)))  # or they would fit
@@ -135,7 +135,7 @@ def _at(fault, run, started):
             partial.write_bytes(written)
             yield
     else:
-        started.wait_for(lambda: run.checkpoints.reached(fault.phase) >= fault.step)
+        started.wait_for(lambda: run.checkpoints.latest_step(fault.phase) >= fault.step)
         assert fault.phase not in run.results, f"the phase was over before {fault}"
         yield
 

@@ -20,7 +20,7 @@ from storyray.data.tokens import (
     START,
     is_word,
     join,
-    places_after,
+    positions_after,
     previous_tokens,
 )
 from storyray.errors import StoryrayError
@@ -128,7 +128,7 @@ class Transformer(nn.Module):
         self, contexts: Tensor, endings: Tensor, rng_keys: Tensor | None = None
     ) -> DecoderOutput:
         prose = self._prose(join(contexts, previous_tokens(endings)))
-        wanted = prose.places.gather(1, places_after(contexts, endings.shape[1]))
+        wanted = prose.places.gather(1, positions_after(contexts, endings.shape[1]))
         if not self.forks:
             hidden = self._body(input_ids=prose.ids, use_cache=False).last_hidden_state
             return self.decoded(hidden[torch.arange(len(hidden))[:, None], wanted].flatten(0, 1))

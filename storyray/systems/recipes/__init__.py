@@ -5,7 +5,14 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from storyray.config.loading import Layer, build, checked, overlaid, read_document, split
+from storyray.config.loading import (
+    Layer,
+    build,
+    flatten_values,
+    overlay,
+    parse_override,
+    read_document,
+)
 from storyray.endings.settings import EndingSettings
 from storyray.errors import StoryrayError
 from storyray.narrative.settings import NarrativeSettings
@@ -26,9 +33,9 @@ def bundled_recipes() -> list[str]:
 
 def load_settings(recipe: str | StoragePath, overrides: Iterable[str] = ()) -> AnySettings:
     """The defaults, then `recipe` (a bundled name or a YAML file), then `overrides`."""
-    given: list[Layer] = [("", dict([split(each)])) for each in overrides]
+    given: list[Layer] = [("", dict([parse_override(each)])) for each in overrides]
     settings = merge([*read_recipe(str(recipe)), *given])
-    for key in (key for _, values in given for key in checked(type(settings), values)):
+    for key in (key for _, values in given for key in flatten_values(type(settings), values)):
         if reason := settings.unused.get(key):
             log.warning(f"{key} has no effect, since {reason}.")
     return settings
@@ -42,7 +49,7 @@ def merge(layers: Sequence[Layer]) -> AnySettings:
         raise StoryrayError(f"There is no system '{system}'. Choose {' or '.join(SYSTEMS)}.")
     kind, flat = SYSTEMS[system], dict[str, Any]()
     for source, values in layers:
-        flat = overlaid(flat, checked(kind, values, source, systems=SYSTEMS))
+        flat = overlay(flat, flatten_values(kind, values, source, systems=SYSTEMS))
     return build(kind, flat)
 
 
