@@ -36,7 +36,7 @@ def narrate(
     first, opening = NarrativeRun.open(run), [] if start is None else sentences_of(start, "--start")
     writer = None if ending is None else EndingModel(EndingRun.open(ending), None)
     if partner is None:
-        stories = Narrator(first, topic, opening).tell(method, count, seed, opening)
+        stories = Narrator(first, topic, opening).generate(method, count, seed, opening)
     elif method == "random":
         raise StoryrayError("Random events take no turns. Leave out --with, or choose a method.")
     else:
@@ -45,7 +45,7 @@ def narrate(
             Narrator(first, topic, [*opening, *second.corpus.training_events]),
             Narrator(second, None, [*opening, *first.corpus.training_events]),
         )
-        tellers = [(narrator, narrator.chooser(method)) for narrator in narrators]
+        tellers = [(narrator, narrator.policy(method)) for narrator in narrators]
         stories = take_turns(tellers, count, seed, opening, turn)
     if writer is None:
         return stories

@@ -74,7 +74,7 @@ def _of_narratives(run: NarrativeRun, folder: Path, stories: int, raters: int, s
         log.warning(f"The corpus and the raters allow {count} stories from each source.")
     # A seed for each source, or a rater would see the same opening twice.
     told = {
-        source: narrator.tell(source, count, seed * len(SOURCES) + number)
+        source: narrator.generate(source, count, seed * len(SOURCES) + number)
         for number, source in enumerate(SOURCES[1:])
     }
     write_narrative_study(

@@ -48,13 +48,13 @@ class Narrator:
             reaching(event_table, space.embed(goal).joined[0]) if goal else 0 * event_table.counts,
         )
 
-    def tell(self, method: str, count: int, seed: int, start: Sequence[str] = ()) -> Stories:
+    def generate(self, method: str, count: int, seed: int, start: Sequence[str] = ()) -> Stories:
         """The first stories are the same whatever the count. Each begins with `start`."""
         if method == "random":
             return [self._at_random(key, start) for key in _rng_keys(count, seed).tolist()]
-        return take_turns([(self, self.chooser(method))], count, seed, start, turn=1)
+        return take_turns([(self, self.policy(method))], count, seed, start, turn=1)
 
-    def chooser(self, method: str) -> Chooser:
+    def policy(self, method: str) -> Chooser:
         if method == "skipgram":
             return StoryState.predicted
         if method == "agent":

@@ -85,14 +85,14 @@ def test_resemblance_falls_with_disorder_repetition_and_one_kind_of_story():
 
 @pytest.mark.parametrize("narrator", NARRATORS)
 def test_a_degenerate_narrator_is_not_said_to_help(narrative_run, scripts, monkeypatch, narrator):
-    tell, training = Narrator.tell, narrative_run.corpus.part("training")
+    tell, training = Narrator.generate, narrative_run.corpus.part("training")
 
     def spoil_the_agent(self, method, *arguments, **options):
         stories = tell(self, method, *arguments, **options)
         return NARRATORS[narrator](training, stories) if method == "agent" else stories
 
     sound = evaluate(narrative_run.path, gold=scripts, stories=60)
-    monkeypatch.setattr(Narrator, "tell", spoil_the_agent)
+    monkeypatch.setattr(Narrator, "generate", spoil_the_agent)
     spoilt = evaluate(narrative_run.path, gold=scripts, stories=60)
     narrative_run.evaluation_file.unlink()
 

@@ -91,7 +91,7 @@ def _evaluate(run: NarrativeRun, options: NarrativeOptions) -> NarrativeEvaluati
     for method in (
         STORY_SOURCES[2:] if "ddpg" in run.results else ("random", "skipgram", "untrained")
     ):
-        tellers[method] = measure(narrator.tell(method, options.stories, seed=0))
+        tellers[method] = measure(narrator.generate(method, options.stories, seed=0))
 
     embeddings = {}
     if gold is not None:
