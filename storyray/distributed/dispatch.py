@@ -1,4 +1,4 @@
-"""Training a run of either system on Ray. This module itself imports no Ray."""
+"""Entry points for training either system on Ray. Importing this module does not import Ray."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -8,7 +8,7 @@ from storyray.storage import StoragePath
 
 
 def trainer_for(system: str) -> Callable[..., None]:
-    """Ray Train and RLlib each take seconds to import."""
+    """Returns the function that trains `system`. Only its own Ray library is imported."""
     if system == "narrative":
         from storyray.distributed.ddpg.narrative import train_on_rllib
 
@@ -20,7 +20,7 @@ def trainer_for(system: str) -> Callable[..., None]:
 
 @contextmanager
 def checked_output(out: StoragePath, address: str | None) -> Iterator[None]:
-    """Joins the cluster, if there is one, and refuses an `out` that will not do there.
+    """Joins the cluster, if there is one, and refuses an `out` that its nodes cannot share.
 
     A private Ray is started later, so that a mistake is refused without waiting for it.
     """

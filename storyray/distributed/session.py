@@ -1,6 +1,5 @@
-"""Joining a Ray cluster, or starting a private one that only this machine can reach."""
+"""Joins a Ray cluster, or starts a private one that only this machine can reach."""
 
-import json
 import logging
 import os
 import secrets
@@ -17,23 +16,27 @@ from typing import Any
 
 import psutil
 import ray
-from ray._private import ray_constants, worker
-from ray._raylet import AuthenticationTokenLoader, Config  # type: ignore[attr-defined]
+import torch
 
 from storyray.cores import openmp_variables, usable_cores
+from storyray.distributed import compat
 from storyray.distributed.address import cluster_address
 from storyray.errors import StoryrayError
 from storyray.runs.files import staged
 from storyray.storage import StoragePath, writing
 
 _SCRATCH = "STORYRAY_PRIVATE_RAY"
-_JOB_CONFIG = "RAY_JOB_CONFIG_JSON_ENV_VAR"
 _LOOPBACK = "lo0" if sys.platform == "darwin" else "lo"
 
 
 def private_folder() -> Path | None:
-    """A folder that only this user can enter, when the Ray in use is storyray's own."""
+    """Returns a private Ray's folder, which only this user can enter, or None on a cluster."""
     return Path(os.environ[_SCRATCH]) if _SCRATCH in os.environ else None
+
+
+def usable_gpus() -> int:
+    """Counts the GPUs that torch can use: none with a CPU build, or with too old a driver."""
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0
 
 
 @contextmanager
@@ -58,12 +61,10 @@ def _joined(address: str) -> Iterator[None]:
             f"{address} is a dashboard or client address. From outside a cluster use `ray job "
             "submit`; on one of its nodes give --address auto, or the head's HOST:PORT."
         )
+    taken = compat.job_env_vars()
+    variables = {name: value for name, value in openmp_variables().items() if name not in taken}
     try:
-        # A job's own runtime_env is merged with this one, and Ray refuses a variable set twice.
-        given = json.loads(os.environ.get(_JOB_CONFIG, "{}")).get("runtime_env", {})
-        variables = openmp_variables().items()
-        unset = {name: value for name, value in variables if name not in given.get("env_vars", {})}
-        _init(address=address, runtime_env={"env_vars": unset})
+        _init(address=address, runtime_env={"env_vars": variables})
     except (ConnectionError, ValueError, ray.exceptions.RayError) as error:
         raise StoryrayError(f"Cannot join the Ray cluster at {address}: {error}") from None
     try:
@@ -81,7 +82,7 @@ def _private(logs: Path | None) -> Iterator[None]:
         scratch = Path(stack.enter_context(folder))
         if logs is not None:
             stack.callback(_keep_logs, scratch, logs)
-        closed = {
+        variables = {
             _SCRATCH: str(scratch),
             # Without these two, Ray listens on the machine's own address and reports its usage.
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
@@ -91,52 +92,54 @@ def _private(logs: Path | None) -> Iterator[None]:
             "RAY_AUTH_TOKEN": secrets.token_hex(32),
             "GLOO_SOCKET_IFNAME": _LOOPBACK,
             "NCCL_SOCKET_IFNAME": _LOOPBACK,
-            # Workers started ahead of need never match ours, and take seconds of a small machine.
+            # Prestarted workers never match our runtime_env, and cost a small machine seconds.
             "RAY_enable_worker_prestart": "0",
             "RAY_prestart_worker_first_driver": "0",
-            # Nothing reads these without a dashboard, and each time that one wakes it stalls all
-            # the threads of a matrix product. So does any daemon that outranks the workers.
+            # Nothing reads these reports without a dashboard, and each one interrupts all the
+            # threads of a matrix product. So does a daemon with a higher priority than the workers.
             "RAY_enable_metrics_collection": "0",
             "RAY_task_events_report_interval_ms": "0",
             "RAY_TRAIN_METRICS_ENABLED": "0",
             "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
             "RAY_worker_niceness": "0",
         }
-        stack.enter_context(environment(closed))
-        # Ray read the first of them when it was imported, which may have been long ago.
-        stack.callback(
-            setattr, ray_constants, "ENABLE_RAY_CLUSTER", ray_constants.ENABLE_RAY_CLUSTER
-        )
-        ray_constants.ENABLE_RAY_CLUSTER = False
+        stack.enter_context(environment(variables))
+        stack.enter_context(compat.loopback_only())
 
         # A head asks the cloud metadata addresses where it is, even with usage reports off,
         # unless it finds this file in its home. So it gets a home of its own, and workers get
         # the real one back.
         (scratch / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
         home = "USERPROFILE" if os.name == "nt" else "HOME"
-        workers = {"env_vars": {home: str(Path.home())}}
-        stack.callback(_shut_down)
+        runtime_env = {"env_vars": {home: str(Path.home())}}
+        # Ray's own counts ignore the CPU affinity, and include GPUs that torch cannot use.
+        counts = {"num_cpus": usable_cores(), "num_gpus": usable_gpus()}
+        stack.callback(_shut_down, scratch)
         with environment({home: str(scratch), "PYTHONUSERBASE": site.getuserbase()}):
-            _init(
-                address="local",
-                num_cpus=usable_cores(),  # Ray would ignore the affinity
-                include_dashboard=False,
-                runtime_env=workers,
-                _temp_dir=str(scratch),
-            )
+            _start(temp_dir=str(scratch), runtime_env=runtime_env, **counts)
         yield
 
 
-def _shut_down() -> None:
-    """Ray leaves behind a worker that was already on its way out when its raylet stopped."""
-    node = worker._global_node
-    raylets: list[Any] = (
-        node.all_processes.get(ray_constants.PROCESS_TYPE_RAYLET, []) if node else []
-    )
+def _start(**options: Any) -> None:
+    try:
+        _init(address="local", include_dashboard=False, **options)
+    except Exception as error:  # Ray raises a bare Exception when its processes start too slowly
+        raise StoryrayError(
+            "Ray could not start on this machine. If it is overloaded, stop some other work and "
+            f"give the same command again. Ray said: {error}"
+        ) from error
+
+
+def _shut_down(scratch: Path) -> None:
+    """Stops a private Ray, and kills what it leaves behind.
+
+    Ray forgets its processes if it fails to start, and any worker that is exiting as it stops.
+    """
     started = []
-    for raylet in raylets:
-        with suppress(psutil.NoSuchProcess):
-            started += psutil.Process(raylet.process.pid).children(recursive=True)
+    for child in psutil.Process().children():
+        with suppress(psutil.Error):
+            if any(str(scratch) in argument for argument in child.cmdline()):
+                started += [child, *child.children(recursive=True)]
     ray.shutdown()
     for process in started:
         with suppress(psutil.NoSuchProcess):
@@ -144,12 +147,9 @@ def _shut_down() -> None:
 
 
 def _init(**options: Any) -> None:
-    # Ray keeps its first authentication mode and token for the life of the process.
-    Config.initialize("")
-    AuthenticationTokenLoader.instance().reset_cache()
     handler, logger = signal.getsignal(signal.SIGTERM), logging.getLogger(ray.__name__)
     diverted = list(logger.handlers)
-    ray.init(configure_logging=False, log_to_driver=False, **options)
+    compat.init(configure_logging=False, log_to_driver=False, **options)
     logger.handlers = diverted  # Ray clears them, and its warnings would go to standard error
     if callable(handler) and threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGTERM, handler)  # Ray's own dumps a stack and skips our clean-up
@@ -163,6 +163,7 @@ def _keep_logs(scratch: Path, logs: Path) -> None:
 
 @contextmanager
 def environment(values: Mapping[str, str]) -> Iterator[None]:
+    """Sets environment variables for the length of a block."""
     before = {name: os.environ.get(name) for name in values}
     os.environ.update(values)
     try:
@@ -176,7 +177,7 @@ def environment(values: Mapping[str, str]) -> Iterator[None]:
 
 
 class _LogFile(logging.FileHandler):
-    """On a full disk it loses lines in silence. The writes that matter say what is wrong."""
+    """A log that silently drops lines on a full disk, so that the run's own error is shown."""
 
     def handleError(self, record: logging.LogRecord) -> None:
         pass
@@ -184,10 +185,6 @@ class _LogFile(logging.FileHandler):
     def close(self) -> None:
         with suppress(OSError):
             super().close()
-
-
-def _log_lines(data: Any, ignore_prefix: bool) -> None:
-    logging.getLogger("ray").warning("\n".join(data["lines"]))
 
 
 @contextmanager
@@ -205,7 +202,5 @@ def _diverted_logging(logs: Path | None) -> Iterator[None]:
         for logger in map(logging.getLogger, (ray.__name__, ray.train.__name__, "ray.rllib")):
             stack.callback(setattr, logger, "handlers", logger.handlers)
             logger.handlers = [handler]
-        # Even with log_to_driver off, Ray prints a worker's death on standard output.
-        stack.callback(setattr, worker, "print_to_stdstream", worker.print_to_stdstream)
-        worker.print_to_stdstream = _log_lines
+        stack.enter_context(compat.redirected_notices(logging.getLogger("ray").warning))
         yield

@@ -13,9 +13,10 @@ pytestmark = pytest.mark.cluster
 # The networks stay on the CPU. All that is asked of Ray is as on real GPUs.
 PLACE = """
 import json, ray, torch
-from storyray.config.loading import load_settings
-from storyray.distributed import actors, launch
+from storyray.distributed.actors import pool
 from storyray.distributed.session import connect
+from storyray.distributed.train import launch, process_group
+from storyray.systems.recipes import load_settings
 
 def where(*_):
     return ray.util.get_node_ip_address(), [int(n) for n in ray.get_gpu_ids()]
@@ -26,12 +27,12 @@ class Idle:
 
 def work(job, plan, settings, messages):
     found = {"trainers": where()}
-    started = [actors._start(Idle, [], getattr(plan, role), "") for role in ("samplers", "scorers")]
+    started = [pool._start(Idle, [], getattr(plan, role), "") for role in ("samplers", "scorers")]
     found["samplers"], found["scorers"] = ray.get([actor.where.remote() for (actor,) in started])
     messages.put({role: [*place, getattr(plan, role).gpus] for role, place in found.items()})
 
 launch._work = work
-launch._torch_config = lambda plan: launch.FileRendezvous("gloo")
+launch.torch_config = lambda trainers: process_group.FileRendezvous("gloo")
 with connect("auto"):
     launch.launch(None, load_settings("gpu"), lambda found: print("FOUND", json.dumps(found)))
 """

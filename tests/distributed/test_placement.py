@@ -30,7 +30,7 @@ def test_roles_that_take_turns_each_use_the_whole_machine_and_others_divide_it()
 
     assert [share.threads for share in shares(turns)] == [16, 16, 16]
     assert [share.threads for share in shares(overlapped)] == [4, 8, 2]
-    assert overlapped.threads_alone == 16
+    assert overlapped.mle_threads == 16
 
 
 @pytest.mark.parametrize(

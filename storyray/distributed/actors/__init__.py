@@ -1,1 +1,1 @@
-"""The sampler and scorer actors, and what watches over any actor."""
+"""The sampler and scorer actors, and watchdogs for stalls and memory kills."""

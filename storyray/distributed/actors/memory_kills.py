@@ -1,4 +1,4 @@
-"""Noticing that Ray's memory monitor has killed one of this job's processes.
+"""Detects that Ray's memory monitor has killed one of this job's processes.
 
 Ray restarts such a process as it does any other that dies, and records the reason only in its
 table of workers.
@@ -11,12 +11,11 @@ from contextlib import contextmanager
 from functools import partial
 
 import ray
-from ray._private import state, worker
-from ray.core.generated import common_pb2, gcs_pb2
 
+from storyray.distributed import compat
 from storyray.errors import OutOfMemory, role_named_in
 
-_SECONDS_BETWEEN_LOOKS = 3
+_POLL_SECONDS = 3
 
 
 @contextmanager
@@ -29,9 +28,9 @@ def watching_memory() -> Iterator[Callable[[], None]]:
     earlier, done = set(_kills(set())), threading.Event()
 
     def stop_restarts() -> None:
-        while not done.wait(_SECONDS_BETWEEN_LOOKS):
+        while not done.wait(_POLL_SECONDS):
             if roles := set(map(role_named_in, _kills(earlier).values())) - {None}:
-                _stop_actors(roles)
+                compat.kill_actors(lambda name: role_named_in(name) in roles)
 
     check = partial(_raise_for_kills, earlier)
     (watcher := threading.Thread(target=stop_restarts, daemon=True)).start()
@@ -42,7 +41,7 @@ def watching_memory() -> Iterator[Callable[[], None]]:
         raise
     finally:
         done.set()
-        watcher.join(_SECONDS_BETWEEN_LOOKS)
+        watcher.join(_POLL_SECONDS)
 
 
 def _raise_for_kills(earlier: set[bytes]) -> None:
@@ -50,22 +49,12 @@ def _raise_for_kills(earlier: set[bytes]) -> None:
         raise OutOfMemory(role_named_in(name))
 
 
-def _stop_actors(roles: set[str | None]) -> None:
-    job = ray.get_runtime_context().get_job_id()
-    for number, actor in state.actors().items():
-        if actor["JobID"] == job and role_named_in(actor["ActorClassName"]) in roles:
-            worker.global_worker.core_worker.kill_actor(ray.ActorID.from_hex(number), True)  # type: ignore[attr-defined]
-
-
 def _kills(earlier: set[bytes]) -> dict[bytes, str]:
     """Returns the name of each killed task or actor of this job, by its worker's id."""
     job = ray.get_runtime_context().get_job_id()
-    ours = rf"Selected to kill: .*?job ID={job},.*? name=([^,]*)"
-    table = state.state._connect_and_get_accessor().get_worker_table()
+    pattern = rf"Selected to kill: .*?job ID={job},.*? name=([^,]*)"
     return {
-        each.worker_address.worker_id: found[1]
-        for each in map(gcs_pb2.WorkerTableData.FromString, table)  # type: ignore[attr-defined]
-        if each.exit_type == common_pb2.NODE_OUT_OF_MEMORY  # type: ignore[attr-defined]
-        and each.worker_address.worker_id not in earlier
-        and (found := re.search(ours, each.exit_detail))
+        worker_id: match[1]
+        for worker_id, report in compat.memory_kill_reports().items()
+        if worker_id not in earlier and (match := re.search(pattern, report))
     }

@@ -1,4 +1,4 @@
-"""Sampler and scorer actors, and the crew through which a trainer uses them."""
+"""The sampler and scorer actors, and the `RolloutWorkers` that call them."""
 
 import itertools
 import warnings
@@ -11,6 +11,7 @@ import ray
 import torch
 from torch import Tensor
 
+from storyray.distributed import compat
 from storyray.distributed.actors.stalls import restarting_if_stalled
 from storyray.distributed.cluster.placement import Plan, RoleResources
 from storyray.endings.training.rollout_workers import (
@@ -26,47 +27,47 @@ from storyray.models.hardware import Hardware
 from storyray.models.policy import Policy
 
 
-def _settle(share: RoleResources, precision: str) -> Hardware:
-    torch.set_num_threads(share.threads)  # Ray's CPUs are only bookkeeping
-    return Hardware.detect("cuda" if share.gpus else "cpu", precision)
+def _set_up_hardware(role: RoleResources, precision: str) -> Hardware:
+    torch.set_num_threads(role.threads)  # Ray's CPUs are only bookkeeping
+    return Hardware.detect("cuda" if role.gpus else "cpu", precision)
 
 
 class SamplerActor(SamplerWorker):
-    def __init__(self, networks: Sequence[Any], share: RoleResources, precision: str) -> None:
-        super().__init__(ray.get(networks[0]), _settle(share, precision))
+    def __init__(self, networks: Sequence[Any], role: RoleResources, precision: str) -> None:
+        super().__init__(ray.get(networks[0]), _set_up_hardware(role, precision))
 
-    def write(self, request: RolloutRequest) -> Experience:
+    def sample_endings(self, request: RolloutRequest) -> Experience:
         return self.sample(request).experience
 
 
 class ScorerActor(ScorerWorker):
-    def __init__(self, networks: Sequence[Any], share: RoleResources, precision: str) -> None:
-        super().__init__(ray.get(networks[1]), _settle(share, precision))
+    def __init__(self, networks: Sequence[Any], role: RoleResources, precision: str) -> None:
+        super().__init__(ray.get(networks[1]), _set_up_hardware(role, precision))
 
 
 @dataclass(frozen=True)
 class Actors:
+    """Handles to a run's sampler and scorer actors."""
+
     samplers: Sequence[Any]
     scorers: Sequence[Any]
     networks: Sequence[Any]
-    """What they were built from. Ray would free these, and a restarted actor needs them again."""
+    """References to the initial networks. They are held here because a restart needs them."""
 
     @classmethod
     def start(
         cls, policy: Policy, spec: ScorerSpec, plan: Plan, precision: str, wait: float
     ) -> "Actors":
-        """They belong to the calling process, and die with it."""
+        """Starts the actors and waits for them. They die with the calling process."""
         networks = [ray.put(network) for network in (policy, spec)]
         actors = cls(
             _start(SamplerActor, networks, plan.samplers, precision),
             _start(ScorerActor, networks, plan.scorers, precision),
             networks,
         )
+        ready = [compat.when_ready(actor) for actor in (*actors.samplers, *actors.scorers)]
         try:
-            ray.get(
-                [a.__ray_ready__.remote() for a in (*actors.samplers, *actors.scorers)],
-                timeout=wait,
-            )
+            ray.get(ready, timeout=wait)
         except ray.exceptions.GetTimeoutError:
             raise StoryrayError(
                 f"The samplers and scorers were not placed within {wait:g} seconds ({plan}). Ask "
@@ -79,29 +80,29 @@ class Actors:
             ray.kill(actor)
 
     def shard(self, rank: int, trainers: int) -> "Actors":
-        """One trainer's part. With fewer actors than trainers, trainers share them."""
+        """Returns one trainer's actors. With fewer actors than trainers, trainers share them."""
         samplers, scorers = (a[rank % len(a) :: trainers] for a in (self.samplers, self.scorers))
         return Actors(samplers, scorers, self.networks)
 
 
-def _start(kind: type, networks: Sequence[Any], share: RoleResources, precision: str) -> list[Any]:
+def _start(cls: type, networks: Sequence[Any], role: RoleResources, precision: str) -> list[Any]:
     remote: Any = ray.remote(
-        num_cpus=share.cpus,
-        num_gpus=share.gpus,
-        resources=share.custom,
-        # Orders carry their weights, so a call can be repeated on a restarted actor.
+        num_cpus=role.cpus,
+        num_gpus=role.gpus,
+        resources=role.custom,
+        # Requests carry their weights, so a call can be repeated on a restarted actor.
         max_restarts=-1,
         max_task_retries=3,
         # Otherwise they would be put in their trainer's placement group, which has no room.
         scheduling_strategy="DEFAULT",
-    )(kind)
-    return [remote.remote(networks, share, precision) for _ in range(share.count)]
+    )(cls)
+    return [remote.remote(networks, role, precision) for _ in range(role.count)]
 
 
 class RayRolloutWorkers:
-    """Splits each order among the samplers, and chains each part to a scorer by reference.
+    """Splits each request among the samplers, and chains each part to a scorer by reference.
 
-    So branches go straight from a sampler to a scorer, and a trainer gets only endings and rewards.
+    Rollouts go straight from a sampler to a scorer, and a trainer gets only endings and rewards.
     """
 
     def __init__(self, actors: Actors, stall_seconds: float) -> None:
@@ -125,7 +126,7 @@ class RayRolloutWorkers:
             if request.discriminator:
                 results.append(next(self._scorers).score.remote(part, sampler.sample.remote(part)))
             else:
-                results.append(sampler.write.remote(part))
+                results.append(sampler.sample_endings.remote(part))
         return partial(self._gather, results)
 
     def _gather(self, results: list[Any]) -> Experience:

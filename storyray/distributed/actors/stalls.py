@@ -1,4 +1,4 @@
-"""Restarting actors that have stalled. Ray notices an actor's death, and never its silence."""
+"""Restarts actors that have stalled. Ray detects a dead actor, but not a frozen one."""
 
 import logging
 import threading
@@ -9,23 +9,23 @@ from typing import Any
 
 import psutil
 import ray
-from ray._private import state
 
+from storyray.distributed import compat
 from storyray.distributed.cluster.capacity import on_node
 
 log = logging.getLogger(__name__)
 
-_SECONDS_TO_LISTEN, _SECONDS_TO_ASK = 2, 120
-_SECONDS_TO_DIE = 10  # Ray asks a frozen process politely for five
+_SAMPLE_SECONDS, _PROBE_TIMEOUT = 2, 120
+_KILL_SECONDS = 10  # Ray waits five seconds before it kills a frozen process by force
 _BUSY = 0.05  # of a core; Ray's own threads take a fifth of that
 
 
 @contextmanager
 def restarting_if_stalled(actors: Sequence[Any], seconds: float, who: str) -> Iterator[None]:
-    """Around a wait for `actors`, whose calls must be safe to repeat.
+    """Watches `actors` while the block waits for them. Their calls must be safe to repeat.
 
-    No deadline could tell a stall from a large batch. So every `seconds` it looks at whether any
-    of them is using its processor, and restarts them all when none is.
+    No deadline could tell a stall from a large batch. So every `seconds` this checks whether any
+    of them is using CPU time, and restarts them all if none is.
     """
     answered = threading.Event()
 
@@ -35,7 +35,7 @@ def restarting_if_stalled(actors: Sequence[Any], seconds: float, who: str) -> It
                 log.warning(f"The {who} have stalled, with no answer and no work. Restarting them.")
                 for actor in actors:
                     ray.kill(actor, no_restart=False)
-                answered.wait(_SECONDS_TO_DIE)
+                answered.wait(_KILL_SECONDS)
 
     threading.Thread(target=watch, daemon=True).start()
     try:
@@ -45,29 +45,31 @@ def restarting_if_stalled(actors: Sequence[Any], seconds: float, who: str) -> It
 
 
 def _all_idle(actors: Sequence[Any]) -> bool:
-    """An actor that Ray is starting, or a node that does not answer, is Ray's to see to."""
+    """Says if no actor is working. Starting actors and silent nodes are left to Ray."""
     with suppress(ray.exceptions.RayError):
-        found = [state.actors(actor._actor_id.hex()) for actor in actors]
-        if all(each["State"] == "ALIVE" for each in found):
+        records = [compat.actor_record(actor) for actor in actors]
+        if all(record["State"] == "ALIVE" for record in records):
             pids: dict[str, list[int]] = {}
-            for each in found:
-                pids.setdefault(each["Address"]["NodeID"], []).append(each["Pid"])
-            look: Any = ray.remote(num_cpus=0)(_work_on_a_node())
-            looks = [look.options(**on_node(node)).remote(own) for node, own in pids.items()]
-            return not any(ray.get(looks, timeout=_SECONDS_TO_ASK))
+            for record in records:
+                pids.setdefault(record["Address"]["NodeID"], []).append(record["Pid"])
+            probe: Any = ray.remote(_busy_probe())
+            busy = [probe.options(**on_node(node)).remote(own) for node, own in pids.items()]
+            return not any(ray.get(busy, timeout=_PROBE_TIMEOUT))
     return False
 
 
-def _work_on_a_node() -> Any:
-    """A closure, which travels whole: a worker that imported this package would load torch."""
+def _busy_probe() -> Any:
+    """Returns a closure, which is pickled by value, so that its worker need not import torch."""
 
     def is_busy(pids: list[int]) -> bool:
-        def spent() -> list[float]:
+        def cpu_seconds() -> list[float]:
             families = [[each, *each.children(True)] for each in map(psutil.Process, pids)]
             return [sum(sum(p.cpu_times()[:2]) for p in family) for family in families]
 
-        before = spent()
-        time.sleep(_SECONDS_TO_LISTEN)
-        return any(b - a > _BUSY * _SECONDS_TO_LISTEN for a, b in zip(before, spent(), strict=True))
+        before = cpu_seconds()
+        time.sleep(_SAMPLE_SECONDS)
+        return any(
+            b - a > _BUSY * _SAMPLE_SECONDS for a, b in zip(before, cpu_seconds(), strict=True)
+        )
 
     return is_busy

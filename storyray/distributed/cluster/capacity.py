@@ -1,62 +1,58 @@
-"""What the connected cluster has, and what it could grow to.
+"""Reads the resources that the connected cluster has, and those that it could grow to."""
 
-Ray has no public call for an autoscaler's limits. Its second autoscaler leaves them in the
-cluster's store; its first leaves only a status report.
-"""
-
-import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import ray
-from ray._private import ray_constants, state
-from ray.autoscaler._private.util import format_readonly_node_type
-from ray.experimental import internal_kv
 from ray.util.placement_group import placement_group, remove_placement_group
 
+from storyray.distributed import compat
 from storyray.distributed.cluster.placement import POOLS, Capacity, Node
 from storyray.distributed.session import private_folder
 from storyray.errors import StoryrayError
 
-_MOST_NODES_OF_A_KIND = 256
+_MAX_NODES_PER_TYPE = 256
+
+
+def live_nodes() -> dict[str, Any]:
+    """Returns Ray's record of each node that is up, by its id."""
+    return {node["NodeID"]: node for node in ray.nodes() if node["Alive"]}
 
 
 def read_capacity() -> Capacity:
-    live = [_node(node["Resources"]) for node in ray.nodes() if node["Alive"]]
+    live = [_node(node["Resources"]) for node in live_nodes().values()]
     if private_folder() is not None:
         return Capacity(live, private=True)
-    config = state.state.get_cluster_config()
     allowed = [
         _node(group.resources)
-        for group in (config.node_group_configs if config else ())
-        for number in range(_MOST_NODES_OF_A_KIND)
+        for group in compat.autoscaler_v2_node_groups()
+        for number in range(_MAX_NODES_PER_TYPE)
         if number < group.max_count or group.max_count < 0
     ]
     if allowed:
         return Capacity(max(allowed, live, key=lambda nodes: sum(node.cpus for node in nodes)))
-    return Capacity(live, may_grow=_first_autoscaler_manages_nodes())
+    return Capacity(live, may_grow=compat.autoscaler_v1_manages_nodes())
 
 
-def await_room(bundles: list[dict[str, float]], seconds: float, who: str, settings: str) -> None:
-    """Until the cluster has these resources free at once. It does not keep them."""
-    room = placement_group(bundles)
+@contextmanager
+def reserved(bundles: list[dict[str, float]], seconds: float) -> Iterator[bool]:
+    """Holds resources for the length of a block. Yields whether they came within `seconds`."""
+    group = placement_group(bundles)
     try:
-        if not room.wait(seconds):
+        yield group.wait(seconds)
+    finally:
+        remove_placement_group(group)
+
+
+def await_resources(bundles: list[dict[str, float]], seconds: float, who: str, keys: str) -> None:
+    """Waits until the cluster has these resources free at once. It does not keep them."""
+    with reserved(bundles, seconds) as granted:
+        if not granted:
             raise StoryrayError(
-                f"{who} was not placed within {seconds:g} seconds. Lower {settings}, free the "
+                f"{who} was not placed within {seconds:g} seconds. Lower {keys}, free the "
                 "cluster, or raise resources.wait_seconds."
             )
-    finally:
-        remove_placement_group(room)
-
-
-def _first_autoscaler_manages_nodes() -> bool:
-    """It also reports on clusters that were started by hand, with a made-up type for each node."""
-    status = json.loads(
-        internal_kv._internal_kv_get(ray_constants.DEBUG_AUTOSCALING_STATUS) or "{}"
-    )
-    made_up = tuple(format_readonly_node_type(node["NodeID"]) for node in ray.nodes())
-    kinds = status.get("autoscaler_report", {}).get("active_nodes", {})
-    return any(kind not in made_up for kind in kinds)
 
 
 def _node(resources: dict[str, float]) -> Node:
@@ -65,5 +61,5 @@ def _node(resources: dict[str, float]) -> Node:
 
 
 def on_node(node_id: str) -> dict[str, Any]:
-    """The options that put a task or an actor on a node, however busy it is."""
+    """Returns the options that put a task or an actor on a node, however busy it is."""
     return {"num_cpus": 0, "label_selector": {"ray.io/node-id": node_id}}

@@ -1,21 +1,20 @@
-"""Running the checks on every node of the connected cluster."""
+"""Runs the health checks on every node of the connected cluster."""
 
 import logging
 import uuid
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import ray
 import yaml
-from ray.util.placement_group import placement_group, remove_placement_group
 
-from storyray.distributed.cluster.capacity import on_node, read_capacity
+from storyray.distributed.cluster.capacity import live_nodes, on_node, read_capacity, reserved
 from storyray.distributed.cluster.node_checks import NodeChecker, versions
 from storyray.distributed.cluster.shared_storage import require_lasting
 from storyray.distributed.session import private_folder
+from storyray.distributed.train.process_group import rendezvous_file
 from storyray.errors import StoryrayError
 from storyray.runs.files import write_atomically
 from storyray.storage import StoragePath
@@ -32,74 +31,56 @@ class CheckResult:
     check: str
     ok: bool
     detail: str
-    """What was seen or, when it is not ok, how to mend it."""
+    """What the check saw or, if it failed, how to fix the problem."""
 
 
 def check_cluster(storage: StoragePath | None) -> list[CheckResult]:
     with ExitStack() as stack:
-        findings = list(stack.enter_context(_pools_awake()))
-        nodes = [node for node in ray.nodes() if node["Alive"]]
-        findings += _missing_machines(len(nodes))
-        checkers = [(node, stack.enter_context(_examiner(node))) for node in nodes]
+
+        def start_checker(node: dict[str, Any]) -> tuple[Any, Any]:
+            gpus = node["Resources"].get("GPU", 0)
+            remote: Any = ray.remote(NodeChecker)
+            remote = remote.options(**on_node(node["NodeID"]), num_gpus=_SLIVER if gpus else 0)
+            stack.callback(ray.kill, actor := remote.remote(gpus))
+            return node, actor
+
+        results = _start_idle_pools(stack)
+        nodes = list(live_nodes().values())
+        results += _missing_machines(len(nodes))
+        checkers = list(map(start_checker, nodes))
         for check, arguments in {"versions": [versions()], "cuda": [], "rollout": []}.items():
-            findings += _gather(
-                check, [(n, getattr(e, check).remote(*arguments)) for n, e in checkers]
-            )
+            calls = [(node, getattr(actor, check).remote(*arguments)) for node, actor in checkers]
+            results += _gather(check, calls)
         if storage is not None:
-            findings += _check_storage(checkers, storage)
-        dist = (
-            checkers
-            if len(checkers) > 1
-            else [*checkers, (nodes[0], stack.enter_context(_examiner(nodes[0])))]
-        )
-        findings += _all_reduce("gloo", dist)[: len(checkers)]
+            results += _check_storage(checkers, storage)
+        ranks = checkers if len(checkers) > 1 else [*checkers, start_checker(nodes[0])]
+        results += _all_reduce("gloo", ranks)[: len(checkers)]
         if len(with_gpus := [each for each in checkers if each[0]["Resources"].get("GPU")]) > 1:
-            findings += _all_reduce("nccl", with_gpus)
-    return sorted(findings, key=lambda finding: finding.node)
+            results += _all_reduce("nccl", with_gpus)
+    return sorted(results, key=lambda result: result.node)
 
 
 def _missing_machines(joined: int) -> list[CheckResult]:
-    """`ray up` succeeds before any worker has started, and leaves its file on the head."""
+    """Checks that every machine in the cluster file is up. `ray up` does not wait for workers."""
     file = Path.home() / "ray_bootstrap_config.yaml"
     if private_folder() is not None or not file.is_file():
         return []
     listed = 1 + len(yaml.safe_load(file.read_bytes()).get("provider", {}).get("worker_ips", ()))
     cure = "A worker takes minutes to install. If it stays away, `ray monitor` says why."
-    found = CheckResult(
-        "autoscaler", "workers", False, f"{joined} of {listed} machines are up. {cure}"
-    )
-    return [found] if joined < listed else []
+    detail = f"{joined} of {listed} machines are up. {cure}"
+    return [CheckResult("autoscaler", "workers", False, detail)] if joined < listed else []
 
 
-@contextmanager
-def _pools_awake() -> Iterator[list[CheckResult]]:
-    """An autoscaler has no workers until they are asked for, so one of each pool is."""
-    live = {name for node in ray.nodes() if node["Alive"] for name in node["Resources"]}
-    asleep = sorted({pool for node in read_capacity().nodes for pool in node.pools} - live)
-    if not asleep:
-        yield []
-        return
-    log.info(f"Starting a worker with each of {', '.join(asleep)}. This takes minutes.")
-    room = placement_group([{pool: _SLIVER} for pool in asleep])
-    try:
-        cure = "Look for a quota or an image error in `ray monitor`."
-        late = CheckResult(
-            "autoscaler", "workers", False, f"None came in {_SECONDS_TO_START} s. {cure}"
-        )
-        yield [] if room.wait(_SECONDS_TO_START) else [late]
-    finally:
-        remove_placement_group(room)
-
-
-@contextmanager
-def _examiner(node: dict[str, Any]) -> Iterator[Any]:
-    gpus = node["Resources"].get("GPU", 0)
-    kind: Any = ray.remote(NodeChecker)
-    actor = kind.options(**on_node(node["NodeID"]), num_gpus=_SLIVER if gpus else 0).remote(gpus)
-    try:
-        yield actor
-    finally:
-        ray.kill(actor)
+def _start_idle_pools(stack: ExitStack) -> list[CheckResult]:
+    """Makes the autoscaler start a worker in each empty pool, and holds them on `stack`."""
+    live = {name for node in live_nodes().values() for name in node["Resources"]}
+    if idle := sorted({pool for node in read_capacity().nodes for pool in node.pools} - live):
+        log.info(f"Starting a worker with each of {', '.join(idle)}. This takes minutes.")
+        if not stack.enter_context(reserved([{pool: _SLIVER} for pool in idle], _SECONDS_TO_START)):
+            cure = "Look for a quota or an image error in `ray monitor`."
+            detail = f"None came in {_SECONDS_TO_START} s. {cure}"
+            return [CheckResult("autoscaler", "workers", False, detail)]
+    return []
 
 
 def _check_storage(checkers: list[tuple[Any, Any]], storage: StoragePath) -> list[CheckResult]:
@@ -110,21 +91,18 @@ def _check_storage(checkers: list[tuple[Any, Any]], storage: StoragePath) -> lis
     except StoryrayError as error:
         return [CheckResult("driver", "storage", False, str(error))]
     try:
-        return _gather(
-            "storage", [(n, each.storage.remote(storage, marker)) for n, each in checkers]
-        )
+        calls = [(node, actor.storage.remote(storage, marker)) for node, actor in checkers]
+        return _gather("storage", calls)
     finally:
         (storage / marker).unlink()
 
 
-def _all_reduce(backend: str, dist: list[tuple[Any, Any]]) -> list[CheckResult]:
-    if (folder := private_folder()) is not None:
-        place = (folder / f"group-{uuid.uuid4().hex}").as_uri()
-    else:
-        place = dist[0][1].meeting_place.remote()
+def _all_reduce(backend: str, ranks: list[tuple[Any, Any]]) -> list[CheckResult]:
+    folder = private_folder()
+    url = ranks[0][1].rendezvous_url.remote() if folder is None else rendezvous_file(folder)
     calls = [
-        (node, each.all_reduce.remote(backend, place, rank, len(dist)))
-        for rank, (node, each) in enumerate(dist)
+        (node, actor.all_reduce.remote(backend, url, rank, len(ranks)))
+        for rank, (node, actor) in enumerate(ranks)
     ]
     return _gather("all-reduce", calls)
 

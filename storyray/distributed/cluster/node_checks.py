@@ -1,4 +1,4 @@
-"""What `storyray doctor` checks inside a node. A check returns what it saw, or raises its cure."""
+"""The checks that `storyray doctor` runs on a node. Each returns what it saw, or raises."""
 
 import hashlib
 import platform
@@ -28,11 +28,14 @@ from storyray.runs.files import write_atomically
 from storyray.storage import StoragePath
 
 _LIBRARIES = ("ray", "torch", "numpy", "pyarrow", "safetensors", "tokenizers", "gymnasium")
-_SECONDS_TO_MEET = 60
+_RENDEZVOUS_SECONDS = 60
 
 
 def versions() -> dict[str, str]:
-    """A CPU build of a library counts as the same version. `storyray` is a hash of its code."""
+    """Returns the versions that all nodes must share, with a hash of storyray's own code.
+
+    A CPU build of a library counts as the same version.
+    """
     package, digest = Path(storyray.__file__).parent, hashlib.sha256()
     for file in sorted(package.rglob("*.py")):
         digest.update(file.read_bytes())
@@ -44,17 +47,17 @@ def versions() -> dict[str, str]:
 
 
 class NodeChecker:
-    """One on each node. `gpus` is what Ray takes the node to have."""
+    """The actor that checks one node. `gpus` is how many GPUs Ray counts there."""
 
     def __init__(self, gpus: float) -> None:
         self._gpus = gpus
         self._device = "cuda" if gpus and torch.cuda.is_available() else "cpu"
 
-    def versions(self, drivers: dict[str, str]) -> str:
+    def versions(self, expected: dict[str, str]) -> str:
         own = versions()
-        if odd := [f"{n} {own[n]}, not {v}" for n, v in drivers.items() if own[n] != v]:
+        if different := [f"{n} {own[n]}, not {v}" for n, v in expected.items() if own[n] != v]:
             raise StoryrayError(
-                f"It has {'; '.join(odd)}. Run `ray up` again, and submit with --working-dir."
+                f"It has {'; '.join(different)}. Run `ray up` again, and submit with --working-dir."
             )
         return ", ".join(f"{name} {own[name]}" for name in ("storyray", "python", "ray", "torch"))
 
@@ -64,7 +67,8 @@ class NodeChecker:
             assert float(product.sum()) == 512
             return f"{self._gpus:g} x {torch.cuda.get_device_name()}, CUDA {torch.version.cuda}"
         if not self._gpus:
-            return "Ray was given no GPU" if shutil.which("nvidia-smi") else "no GPU"
+            reason = "torch is a CPU build" if torch.version.cuda is None else "Ray was given none"
+            return f"no GPU is used: {reason}" if shutil.which("nvidia-smi") else "no GPU"
         if torch.version.cuda is None:
             raise StoryrayError(
                 f"Ray counts {self._gpus:g} GPUs, but torch is a CPU build. Install one for CUDA."
@@ -75,7 +79,7 @@ class NodeChecker:
         )
 
     def rollout(self) -> str:
-        """The fast path on this node's device, against the plain one on its CPU."""
+        """Compares the fast rollout on this node's device with the reference one on its CPU."""
         with seeded("doctor"):
             banned = torch.zeros(24, END + 1)
             banned[:, [PAD, START]] = 1
@@ -84,11 +88,10 @@ class NodeChecker:
         contexts = torch.tensor([[START, 7, 9, END, 11, END], [START, 20, 5, 6, END, PAD]])
         rng_keys, hardware = example_keys(2, "doctor"), Hardware.detect(self._device, "float32")
         endings, expected = reference.rewards(policy, network, contexts, rng_keys, 2, 5)
-        grown = Sampler(policy, hardware).sample(contexts, rng_keys, 2, 5, Sampling())
-        gap = float(
-            (Scorer(network, hardware).rewards(contexts, grown.tokens).cpu() - expected).abs().max()
-        )
-        if not (torch.equal(grown.endings.long().cpu(), endings) and gap < 1e-3):
+        rollouts = Sampler(policy, hardware).sample(contexts, rng_keys, 2, 5, Sampling())
+        rewards = Scorer(network, hardware).rewards(contexts, rollouts.tokens)
+        gap = float((rewards.cpu() - expected).abs().max())
+        if not (torch.equal(rollouts.endings.long().cpu(), endings) and gap < 1e-3):
             raise StoryrayError(
                 f"Its rollout differs from the reference, by {gap:.2g} in a reward. Reinstall the "
                 "pinned torch, and do not train on this node until this passes."
@@ -96,7 +99,7 @@ class NodeChecker:
         return f"equal to the reference on {self._device}, within {gap:.0e}"
 
     def storage(self, folder: StoragePath, marker: str) -> str:
-        """It reads the driver's marker, and writes, reads and deletes a file of its own."""
+        """Reads the driver's marker, and writes, reads and deletes a file of its own."""
         if not (folder / marker).exists():
             raise StoryrayError(f"It cannot see {folder}. Use a bucket, or mount it on every node.")
         own = folder / f".storyray-{uuid.uuid4().hex}"
@@ -107,15 +110,15 @@ class NodeChecker:
             own.unlink()
         return f"can read and write {folder}"
 
-    def meeting_place(self) -> str:
+    def rendezvous_url(self) -> str:
         with socket.create_server((address := ray.util.get_node_ip_address(), 0)) as free:
             return f"tcp://{address}:{free.getsockname()[1]}"
 
-    def all_reduce(self, backend: str, place: str, rank: int, size: int) -> str:
+    def all_reduce(self, backend: str, url: str, rank: int, size: int) -> str:
         use_rays_interface()
-        timeouts = timedelta(seconds=_SECONDS_TO_MEET)
+        timeout = timedelta(seconds=_RENDEZVOUS_SECONDS)
         try:
-            dist.init_process_group(backend, place, timeouts, world_size=size, rank=rank)
+            dist.init_process_group(backend, url, timeout, world_size=size, rank=rank)
             total = torch.tensor([rank + 1.0], device="cuda" if backend == "nccl" else "cpu")
             dist.all_reduce(total)
             assert float(total) == size * (size + 1) / 2

@@ -1,4 +1,4 @@
-"""Fitting the roles to a cluster, and refusing what can never fit. Ray would wait for ever."""
+"""Fits the roles to a cluster, and refuses what can never fit, for which Ray would wait."""
 
 import math
 from collections.abc import Sequence
@@ -15,12 +15,12 @@ POOLS = {
     "samplers": "storyray_actors",
     "scorers": "storyray_actors",
 }
-"""Where any node has one of these as a custom resource, the role runs on such nodes alone."""
+"""Each role's custom resource. If any node has it, the role runs only on such nodes."""
 
 # Roughly each role's part of an adversarial step's arithmetic.
 _CPU_PARTS = {"trainers": 0.3, "samplers": 0.55, "scorers": 0.15}
-# Beyond this these networks gain little, so a cluster that others use keeps the rest.
-_MOST_SHARED_CPUS = 8
+# These networks gain little from more CPUs, so a shared cluster keeps the rest for others.
+_MAX_SHARED_CPUS = 8
 # More than half, because NCCL cannot have two trainers on one GPU.
 _SHARED_TRAINER_GPU = 0.52
 
@@ -34,12 +34,14 @@ class Node:
 
 @dataclass(frozen=True)
 class Capacity:
+    """The resources that a cluster can provide."""
+
     nodes: Sequence[Node]
-    """Those that are up, and those that an autoscaler may add."""
+    """The nodes that are up, and those that an autoscaler may add."""
     private: bool = False
-    """One machine, used by this run alone."""
+    """Whether this is one machine, used by this run alone."""
     may_grow: bool = False
-    """An autoscaler is at work whose limits cannot be read, so nothing can be ruled out."""
+    """Whether an autoscaler with unknown limits may add nodes, so that nothing is ruled out."""
 
 
 @dataclass(frozen=True)
@@ -60,10 +62,12 @@ class RoleResources:
 
 @dataclass(frozen=True)
 class Plan:
+    """The resources of every role in a run."""
+
     trainers: RoleResources
     samplers: RoleResources
     scorers: RoleResources
-    threads_alone: int
+    mle_threads: int
     """A trainer's threads during maximum likelihood, when no actor has been started."""
 
     def __str__(self) -> str:
@@ -75,7 +79,10 @@ class Plan:
 
 
 def make_plan(resources: ResourceSettings, capacity: Capacity, take_turns: bool) -> Plan:
-    """With `take_turns` only one role works at a time, so each may use the whole machine."""
+    """Divides the cluster among the roles.
+
+    With `take_turns` only one role works at a time, so each may use the whole machine.
+    """
     cores = max(1, int(sum(node.cpus for node in capacity.nodes)))
     gpus = _gpu_shares(resources, capacity.nodes)
 
@@ -86,7 +93,7 @@ def make_plan(resources: ResourceSettings, capacity: Capacity, take_turns: bool)
             fair = _CPU_PARTS[role] * cores / asked.count
             if not capacity.private:
                 largest = max(node.cpus for node in capacity.nodes if _admits(node, pool))
-                fair = min(fair, _MOST_SHARED_CPUS, largest or 1)
+                fair = min(fair, _MAX_SHARED_CPUS, largest or 1)
             cpus = _grantable(fair * scale) if asked.cpus is None else asked.cpus
             whole_machine = capacity.private and take_turns and asked.cpus is None
             threads = asked.threads or max(1, cores // asked.count if whole_machine else int(cpus))
@@ -94,15 +101,15 @@ def make_plan(resources: ResourceSettings, capacity: Capacity, take_turns: bool)
         return shares
 
     # Shares that add up can still fail to pack into the nodes, so smaller ones are tried in turn.
-    offers = [scaled(2**-halvings) for halvings in range(8)]
-    fitting = [shares for shares in offers if not _shortfall(shares, capacity.nodes)]
+    candidates = [scaled(2**-halvings) for halvings in range(8)]
+    fitting = [shares for shares in candidates if not _shortfall(shares, capacity.nodes)]
     if not fitting and not capacity.may_grow:
-        raise StoryrayError(_shortfall(offers[-1], capacity.nodes))
-    shares, trainers = (fitting or offers)[0], resources.trainers
+        raise StoryrayError(_shortfall(candidates[-1], capacity.nodes))
+    shares, trainers = (fitting or candidates)[0], resources.trainers
     alone = shares["trainers"].threads
     if capacity.private and trainers.threads is None and trainers.cpus is None:
         alone = max(1, cores // trainers.count)
-    return Plan(**shares, threads_alone=alone)
+    return Plan(**shares, mle_threads=alone)
 
 
 def fits(plan: Plan, capacity: Capacity) -> bool:
@@ -118,7 +125,7 @@ def _admits(node: Node, pool: str | None) -> bool:
 
 
 def runner_cpus(runners: int, capacity: Capacity) -> float:
-    """For each env runner: a CPU, or an equal share of too few."""
+    """Returns each env runner's CPUs: one, or an equal fraction if there are too few."""
     cores = sum(node.cpus for node in capacity.nodes)
     if capacity.may_grow or runners <= cores:
         return 1
@@ -131,7 +138,7 @@ def runner_cpus(runners: int, capacity: Capacity) -> float:
 
 
 def trial_slots(cpus: float, gpus: float, capacity: Capacity) -> int:
-    """How many trials of that size run at once. Those with no GPU do not count on GPU pools."""
+    """Counts the trials of this size that can run at once. CPU trials avoid the GPU pools."""
     nodes = [node for node in capacity.nodes if gpus or not node.pools] or capacity.nodes
     slots = sum(
         int(min(node.cpus / cpus, node.gpus * int(1 / gpus) if gpus else math.inf) + 1e-6)
@@ -146,39 +153,35 @@ def trial_slots(cpus: float, gpus: float, capacity: Capacity) -> int:
 
 
 def _grantable(cpus: float) -> float:
-    """Ray grants whole CPUs, or a fraction of one."""
+    """Rounds down to what Ray grants: whole CPUs, or a fraction of one."""
     return math.floor(cpus) if cpus >= 1 else math.floor(cpus * 100) / 100
 
 
 def _gpu_shares(resources: ResourceSettings, nodes: Sequence[Node]) -> dict[str, float]:
-    """Around what was asked for: a whole GPU for each trainer if that leaves room for the actors,
-    and for them the largest share that fits."""
+    """Returns the GPUs for each process of each role, where the settings leave that open.
+
+    A trainer gets a whole GPU if the actors still fit. They get the largest fraction that fits.
+    """
     trainers, asked = resources.trainers, {role: getattr(resources, role) for role in ROLES}
     if trainers.count > 1 and trainers.gpus is not None and 0 < trainers.gpus <= 0.5:
         raise StoryrayError(
             "Two trainers cannot share a GPU (NCCL forbids it). Raise resources.trainers.gpus "
             "above 0.5, or set resources.trainers.count=1."
         )
-    actor_shares = (percent / 100 for percent in range(100, 0, -1))
-    offers = (
-        product((1.0, _SHARED_TRAINER_GPU), actor_shares)
-        if any(n.gpus for n in nodes)
-        else [(0.0, 0.0)]
-    )
-    for trainer, actor in offers:
-        fitted = dict.fromkeys(ROLES, actor) | {"trainers": trainer}
-        gpus = {
-            role: fitted[role] if asked[role].gpus is None else asked[role].gpus for role in ROLES
-        }
-        if not _shortfall(
-            {r: RoleResources(asked[r].count, 0, gpus[r], 1, _pool(r, nodes)) for r in ROLES}, nodes
-        ):
+    fractions = (percent / 100 for percent in range(100, 0, -1))
+    has_gpus = any(node.gpus for node in nodes)
+    candidates = product((1.0, _SHARED_TRAINER_GPU), fractions) if has_gpus else [(0.0, 0.0)]
+    explicit = {role: asked[role].gpus for role in ROLES if asked[role].gpus is not None}
+    for trainer, actor in candidates:
+        gpus: dict[str, float] = dict.fromkeys(ROLES, actor) | {"trainers": trainer} | explicit
+        shares = {r: RoleResources(asked[r].count, 0, gpus[r], 1, _pool(r, nodes)) for r in ROLES}
+        if not _shortfall(shares, nodes):
             break
     return gpus
 
 
 def _shortfall(shares: dict[str, RoleResources], nodes: Sequence[Node]) -> str | None:
-    """Places the processes in the order that they start. None when all of them fit."""
+    """Places the processes in the order that they start, and says why one does not fit, if any."""
     cpus = [node.cpus for node in nodes]
     gpus = [[1.0] * node.gpus or [0.0] for node in nodes]
     for role, share in shares.items():
@@ -189,7 +192,7 @@ def _shortfall(shares: dict[str, RoleResources], nodes: Sequence[Node]) -> str |
                 for slot, free in enumerate(slots)
                 if free >= share.gpus - 1e-6 and _admits(nodes[node], share.pool)
             ]
-            fitting = [place for place in with_gpu if -place[1] >= share.cpus - 1e-6]
+            fitting = [option for option in with_gpu if -option[1] >= share.cpus - 1e-6]
             if not fitting:
                 return _explain(role, "cpus" if with_gpu else "gpus", shares, nodes)
             _, _, node, slot = min(fitting)  # as Ray does, the fullest GPU that has room

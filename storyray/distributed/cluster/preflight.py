@@ -1,20 +1,12 @@
-"""Refusing, before Ray starts, settings that this machine can never run.
+"""Refuses, before Ray starts, settings that this machine can never run.
 
 Sizes are lower bounds, so nothing that could fit is refused.
 """
 
-import torch
-from ray._common.utils import get_system_memory
-
 from storyray.cores import usable_cores
-from storyray.distributed.cluster.placement import (
-    ROLES,
-    Capacity,
-    Node,
-    make_plan,
-    runner_cpus,
-    trial_slots,
-)
+from storyray.distributed.cluster import placement
+from storyray.distributed.compat import get_system_memory
+from storyray.distributed.session import usable_gpus
 from storyray.endings.settings import EndingSettings
 from storyray.errors import StoryrayError
 from storyray.narrative.settings import NarrativeSettings
@@ -29,19 +21,18 @@ def check_roles_fit(settings: AnySettings) -> None:
     """Raises unless a private Ray has the CPUs, the GPUs and the memory to start every process."""
     if isinstance(settings, NarrativeSettings):
         counts = {"resources.runners": settings.resources.runners}
-        runner_cpus(settings.resources.runners, _this_machine())
+        placement.runner_cpus(settings.resources.runners, _this_machine())
     else:
-        counts = {f"resources.{r}.count": getattr(settings.resources, r).count for r in ROLES}
-        make_plan(settings.resources, _this_machine(), take_turns=True)
-    total = sum(counts.values())
-    _require_memory(
-        total * _PROCESS_BYTES, f"{total} processes", max(counts, key=counts.__getitem__)
-    )
+        roles = placement.ROLES
+        counts = {f"resources.{r}.count": getattr(settings.resources, r).count for r in roles}
+        placement.make_plan(settings.resources, _this_machine(), take_turns=True)
+    total, largest = sum(counts.values()), max(counts, key=lambda key: counts[key])
+    _require_memory(total * _PROCESS_BYTES, f"{total} processes", largest)
 
 
 def check_trial_fits(cpus: float, gpus: float) -> None:
     """Raises unless a private Ray has the CPUs and the GPUs for one trial of a sweep."""
-    trial_slots(cpus, gpus, _this_machine())
+    placement.trial_slots(cpus, gpus, _this_machine())
 
 
 def check_buffers_fit(settings: AnySettings) -> None:
@@ -53,8 +44,8 @@ def check_buffers_fit(settings: AnySettings) -> None:
         _require_memory(_rollout_bytes(settings), "The rollouts of one step", keys)
 
 
-def _this_machine() -> Capacity:
-    return Capacity([Node(usable_cores(), torch.cuda.device_count())], private=True)
+def _this_machine() -> placement.Capacity:
+    return placement.Capacity([placement.Node(usable_cores(), usable_gpus())], private=True)
 
 
 def _replay_bytes(settings: NarrativeSettings) -> int:

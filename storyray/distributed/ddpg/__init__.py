@@ -14,4 +14,5 @@ from storyray.narrative import settings
 __all__ = ["DDPG", "DDPGConfig"]
 
 # RLlib's own checkpoints are pickles, and those of format 1 name the settings' class by this path.
+# They also name the modules of this package, which therefore cannot move.
 sys.modules["storyray.config.narrative"] = settings

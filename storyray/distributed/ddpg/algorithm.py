@@ -1,6 +1,5 @@
 """DDPG's `Algorithm`."""
 
-import tempfile
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -15,6 +14,7 @@ from ray.rllib.utils.metrics import ENV_RUNNER_RESULTS, LEARNER_RESULTS
 from torch import Tensor
 from torch.nn.utils import parameters_to_vector
 
+from storyray.distributed import compat
 from storyray.distributed.actors.stalls import restarting_if_stalled
 from storyray.distributed.ddpg.config import DDPGConfig
 from storyray.distributed.ddpg.learner import ROWS
@@ -26,14 +26,13 @@ from storyray.narrative.ddpg.trainer import DDPGTrainer
 _ROUND_RESULTS = "ddpg"
 
 
-class DDPG(Algorithm):
+class DDPG(compat.TemporaryLogdirMixin, Algorithm):
     """In each iteration, or round, the env runners collect episodes and then the learner trains."""
 
     config: Any
     metrics: Any
     env_runner_group: Any
     learner_group: Any
-    _logdir: Any
 
     @classmethod
     def get_default_config(cls) -> DDPGConfig:
@@ -45,7 +44,7 @@ class DDPG(Algorithm):
         return cast(DDPGTrainer, self._on_learner(lambda learner: learner.trainer))
 
     def train_round(self) -> dict[str, float]:
-        """`train`, with the flat metrics that a `DDPGBackend` returns."""
+        """Calls `train`, and returns the flat metrics that a `DDPGBackend` must."""
         results = cast(Any, self).train()[_ROUND_RESULTS]
         return {name: float(value) for name, value in results.items()}
 
@@ -86,7 +85,7 @@ class DDPG(Algorithm):
             if not config.num_env_runners:
                 answers = [pending[0](self.env_runner)]
             elif healthy := group.healthy_env_runner_ids()[: len(pending)]:
-                actors = [group._worker_manager.actors()[index] for index in healthy]
+                actors = [compat.env_runner_actors(group)[index] for index in healthy]
                 with restarting_if_stalled(actors, config.stall_seconds, "env runners"):
                     answers = group.foreach_env_runner(
                         pending[: len(healthy)], local_env_runner=False, remote_worker_ids=healthy
@@ -117,14 +116,6 @@ class DDPG(Algorithm):
         kwargs = {"algorithm": self, "env_runner_group": group, "env_runner_indices": restored}
         functions = self.config[f"callbacks_{event}"]
         make_callback(event, self.callbacks, functions, kwargs=kwargs | {"is_evaluation": False})
-
-    def _setup_logdir(self) -> None:
-        """Outside Tune, RLlib would leave a folder in ~/ray_results for every start."""
-        if self._storage is None:
-            self._scratch = tempfile.TemporaryDirectory(prefix="storyray-")
-            self._logdir = self._scratch.name
-        else:
-            cast(Any, super())._setup_logdir()
 
 
 DDPGConfig.default_algo_class = DDPG

@@ -8,6 +8,7 @@ from ray.rllib.algorithms.algorithm_config import AlgorithmConfig
 from ray.rllib.core.rl_module.rl_module import RLModuleSpec
 
 from storyray.config.settings import TimeoutSettings
+from storyray.distributed import compat
 from storyray.distributed.ddpg.learner import DDPGLearner
 from storyray.distributed.ddpg.module import DDPGModule
 from storyray.distributed.ddpg.runner import DDPGEnvRunner
@@ -67,7 +68,7 @@ class DDPGConfig(AlgorithmConfig):
 
     @property
     def settings(self) -> DdpgSettings:
-        """The training values, checked."""
+        """The training values, validated as a recipe's `ddpg` section."""
         values = {name: getattr(self, attribute) for name, attribute in _ATTRIBUTES.items()}
         if self.lr is not None:
             for name in ("actor_learning_rate", "critic_learning_rate"):
@@ -90,13 +91,11 @@ class DDPGConfig(AlgorithmConfig):
     def validate(self) -> None:
         super().validate()
         episodes = self.settings.episodes
-        connectors = self._env_to_module_connector, self._module_to_env_connector
+        gpus = self.num_gpus_per_learner or self.num_gpus_per_env_runner
         refusals = {
             "has one learner. Set num_learners to 0 or 1": self.num_learners > 1,
-            "runs on CPUs. Ask for no GPU": self.num_gpus_per_learner
-            or self.num_gpus_per_env_runner,
-            "runs no connectors. Use a Gymnasium wrapper": any(connectors)
-            or self._learner_connector,
+            "runs on CPUs. Ask for no GPU": gpus,
+            "runs no connectors. Use a Gymnasium wrapper": compat.has_connectors(self),
             "reads no model_config. Set training(hidden=...)": self.model_config,
             "needs its local env runner. Leave it on": not self.create_local_env_runner,
             f"divides training(episodes={episodes}) among its env runners. Set that in place of "

@@ -53,7 +53,7 @@ class DDPGLearner(TorchLearner):
     def compute_loss_for_module(
         self, *, module_id: str, config: Any, batch: dict[str, Any], fwd_out: dict[str, Any]
     ) -> Any:
-        """The loss of the networks in `fwd_out["networks"]`, and by default the sum of both.
+        """Returns the loss of the networks in `fwd_out["networks"]`, by default the sum of both.
 
         DDPG trains the actor against the critic as just updated, so each update calls this twice:
         for the critic, and then for the actor.

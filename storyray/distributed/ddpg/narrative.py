@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 
 from storyray.config.settings import seconds_to_stall
 from storyray.distributed.actors.memory_kills import watching_memory
-from storyray.distributed.cluster.capacity import await_room, read_capacity
+from storyray.distributed.cluster.capacity import await_resources, read_capacity
 from storyray.distributed.cluster.placement import runner_cpus
 from storyray.distributed.ddpg import DDPG, DDPGConfig
 from storyray.narrative.corpus import EventCorpus
@@ -44,7 +44,7 @@ def running_ddpg(settings: NarrativeSettings, make_envs: MakeEnvs) -> Iterator[D
     log.info(f"Starting env runners {resources.runners} x {cpus:g} CPU.")
     if resources.runners:  # RLlib would wait for ever
         bundles = [{"CPU": cpus}] * resources.runners
-        await_room(bundles, resources.wait_seconds, "An env runner", "resources.runners")
+        await_resources(bundles, resources.wait_seconds, "An env runner", "resources.runners")
     config = DDPGConfig().vector_environment(make_envs)
     config.training(**settings.ddpg.model_dump())
     config.default_seed = settings.seed
@@ -66,11 +66,11 @@ def running_ddpg(settings: NarrativeSettings, make_envs: MakeEnvs) -> Iterator[D
 @contextmanager
 def _stderr_logged() -> Iterator[None]:
     """Sends standard error to Ray's log. RLlib prints warnings there as it builds, from C++ too."""
-    with tempfile.TemporaryFile() as caught, os.fdopen(os.dup(2)) as real:
-        os.dup2(caught.fileno(), 2)
+    with tempfile.TemporaryFile() as captured, os.fdopen(os.dup(2)) as stderr:
+        os.dup2(captured.fileno(), 2)
         try:
             yield
         finally:
-            os.dup2(real.fileno(), 2)
-            caught.seek(0)
-            logging.getLogger("ray").info(caught.read().decode(errors="replace"))
+            os.dup2(stderr.fileno(), 2)
+            captured.seek(0)
+            logging.getLogger("ray").info(captured.read().decode(errors="replace"))

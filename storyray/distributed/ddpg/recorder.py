@@ -49,7 +49,7 @@ class EpisodeRecorder(VectorWrapper):
 
 
 def _info_of(index: int, infos: dict[str, Any]) -> dict[str, Any]:
-    """One environment's part of a vector's infos, in which `_key` marks those that have `key`."""
+    """Returns one environment's info. In a vector's infos, `_key` marks those that have `key`."""
     return {
         key: _info_of(index, values) if isinstance(values, dict) else values[index]
         for key, values in infos.items()

@@ -45,7 +45,7 @@ class DDPGEnvRunner(EnvRunner, Checkpointable):
         self.module = config.get_rl_module_spec(spaces=self.get_spaces()).build()
 
     def collect(self, actor: Tensor, seeds: Sequence[int], noise: float) -> EpisodeBatch:
-        """One episode for each seed. A restarted runner gives the same answer as any other."""
+        """Runs one episode for each seed. A restarted runner gives the same answer as any other."""
         vector_to_parameters(actor, self.module.agent.actor.parameters())
         if not self._has_episode_callbacks:
             return collect_episodes(self._envs(len(seeds)), self._act, seeds, noise)
@@ -61,7 +61,7 @@ class DDPGEnvRunner(EnvRunner, Checkpointable):
         explore: bool | None = None,
         **kwargs: Any,
     ) -> list[SingleAgentEpisode]:
-        """Whole episodes, so `num_timesteps` is a minimum. Exploration uses the final noise."""
+        """Runs whole episodes, so `num_timesteps` is a minimum. It explores at the final noise."""
         config, episodes = self.config, list[SingleAgentEpisode]()
         if explore is None:
             explore = config.explore and config.in_evaluation
@@ -136,15 +136,8 @@ def log_episodes(
 ) -> None:
     """Logs returns, lengths and counts under RLlib's usual keys, such as `episode_return_mean`."""
     for name, values in {"episode_return": returns, "episode_len": lengths}.items():
-        for reduce, value in {
-            "mean": fmean(values),
-            "min": min(values),
-            "max": max(values),
-        }.items():
-            metrics.log_value((*prefix, f"{name}_{reduce}"), value, reduce=reduce)
-    for name, count in {
-        "num_episodes": len(lengths),
-        "num_env_steps_sampled": sum(lengths),
-    }.items():
+        for reduce, function in (("mean", fmean), ("min", min), ("max", max)):
+            metrics.log_value((*prefix, f"{name}_{reduce}"), function(values), reduce=reduce)
+    for name, count in (("num_episodes", len(lengths)), ("num_env_steps_sampled", sum(lengths))):
         metrics.log_value((*prefix, name), int(count), reduce="sum")
         metrics.log_value((*prefix, f"{name}_lifetime"), int(count), reduce="lifetime_sum")

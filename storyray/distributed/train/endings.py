@@ -1,4 +1,4 @@
-"""Training a run on Ray."""
+"""Trains an ending generator's run on Ray Train."""
 
 from collections.abc import Callable
 
@@ -19,7 +19,7 @@ def train_on_ray(
     report: Callable[[Progress], None],
     until: str | None = None,
 ) -> None:
-    """All phases share one `fit()`, since each costs many seconds to start."""
+    """Runs all phases in one `fit()`, because each `fit()` takes many seconds to start."""
     shared = ray.put(splits)  # once; trainers on any node then read it in place
 
     def job(worker: TrainWorker) -> None:

@@ -1,4 +1,4 @@
-"""Running a function on Ray Train's workers, with its messages brought back to the driver."""
+"""Runs a function on Ray Train's workers, and relays its messages to the driver."""
 
 import logging
 import tempfile
@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from dataclasses import dataclass
-from pathlib import Path
+from logging.handlers import QueueHandler
 from typing import Any
 
 import ray
@@ -14,18 +14,18 @@ import ray.train
 import torch
 from ray.actor import ActorHandle
 from ray.train.collective import broadcast_from_rank_zero
-from ray.train.torch import TorchConfig, TorchTrainer, get_device
-from ray.train.v2._internal.execution.callback import ControllerCallback
+from ray.train.torch import TorchTrainer, get_device
 from ray.train.v2.api.config import FailureConfig
 from ray.util.queue import Empty, Queue
 
 from storyray.config.settings import seconds_to_stall
+from storyray.distributed import compat
 from storyray.distributed.actors.memory_kills import watching_memory
 from storyray.distributed.actors.pool import Actors, RayRolloutWorkers
-from storyray.distributed.cluster.capacity import on_node, read_capacity
+from storyray.distributed.cluster.capacity import live_nodes, on_node, read_capacity
 from storyray.distributed.cluster.placement import Plan, fits, make_plan
-from storyray.distributed.session import environment, private_folder
-from storyray.distributed.train.process_group import FileRendezvous, NodeInterface
+from storyray.distributed.session import environment
+from storyray.distributed.train.process_group import torch_config
 from storyray.endings.settings import EndingSettings
 from storyray.endings.training.rollout_workers import ScorerSpec
 from storyray.errors import StoryrayError, catching_memory_errors
@@ -39,13 +39,13 @@ _SECONDS_TO_ABORT = 10
 
 @dataclass(frozen=True)
 class TrainWorker:
-    """What a job has to work with on each trainer."""
+    """What a job is given on each trainer: its rank, its resources and a line to the driver."""
 
     dist: DistContext
     plan: Plan
     settings: EndingSettings
     send: Callable[[Any], None]
-    """To the driver. `ray.train.report` would hold the loop to one call in two seconds."""
+    """Sends a message to the driver. `ray.train.report` would allow only one in two seconds."""
 
     def start_workers(self, policy: Policy, spec: ScorerSpec) -> RayRolloutWorkers:
         """Starts the actors. Every trainer must call it.
@@ -55,8 +55,8 @@ class TrainWorker:
         """
         dist, settings, actors = self.dist, self.settings, None
         if dist.is_main:
-            timeouts = settings.resources.wait_seconds
-            actors = Actors.start(policy, spec, self.plan, settings.precision, timeouts)
+            timeout = settings.resources.wait_seconds
+            actors = Actors.start(policy, spec, self.plan, settings.precision, timeout)
         if dist.world_size > 1:
             actors = broadcast_from_rank_zero(actors)
         assert actors is not None
@@ -71,22 +71,18 @@ def launch(
 ) -> None:
     """Runs `job` on each trainer of the connected cluster, and again if a trainer dies.
 
-    When a node is lost that the roles cannot do without, they are fitted to the rest.
+    If the roles no longer fit after a node is lost, they are planned again for the rest.
     """
     while True:
         try:
             with watching_memory() as check_memory:
                 return _launch(job, settings, receive, check_memory)
-        except _Shrunk:
+        except _ClusterShrank:
             log.warning("The cluster has lost a node. Fitting the roles to what is left.")
 
 
-class _Shrunk(Exception):
+class _ClusterShrank(Exception):
     pass
-
-
-def _live_nodes() -> set[str]:
-    return {node["NodeID"] for node in ray.nodes() if node["Alive"]}
 
 
 def _launch(
@@ -95,18 +91,18 @@ def _launch(
     receive: Callable[[Any], None],
     check_memory: Callable[[], None],
 ) -> None:
-    resources, known = settings.resources, _live_nodes()
+    resources, known = settings.resources, live_nodes()
     plan = make_plan(resources, read_capacity(), take_turns=settings.adversarial.max_lag == 0)
     log.info(f"Starting {plan}.")
 
     def check() -> None:
-        """Ray would keep a lost node's actors waiting for ever for room that is gone."""
+        """Raises if the run cannot go on. Ray would wait for ever to restart a lost actor."""
+        nonlocal known
         check_memory()
-        live = _live_nodes()
-        if known - live and not fits(plan, read_capacity()):
-            raise _Shrunk
-        known.clear()
-        known.update(live)
+        live = live_nodes()
+        if known.keys() - live.keys() and not fits(plan, read_capacity()):
+            raise _ClusterShrank
+        known = live
 
     messages = Queue(actor_options=on_node(ray.get_runtime_context().get_node_id()))
     timeouts = {
@@ -117,7 +113,7 @@ def _launch(
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as storage, environment(timeouts):
         trainer = TorchTrainer(
             lambda: _work(job, plan, settings, messages),
-            torch_config=_torch_config(plan),
+            torch_config=torch_config(plan.trainers),
             scaling_config=ray.train.ScalingConfig(
                 num_workers=plan.trainers.count,
                 use_gpu=plan.trainers.gpus > 0,
@@ -127,7 +123,7 @@ def _launch(
             # Checkpoints go to the run folder, in a format that outlasts a version of Ray.
             run_config=ray.train.RunConfig(
                 storage_path=storage,
-                callbacks=[_ControllerHandleCallback(messages)],  # type: ignore[list-item]
+                callbacks=[compat.controller_callback(messages.put)],
                 failure_config=FailureConfig(
                     max_failures=resources.max_failures, controller_failure_limit=0
                 ),
@@ -144,15 +140,8 @@ def _launch(
             messages.shutdown(force=True)
 
 
-def _torch_config(plan: Plan) -> TorchConfig:
-    backend, folder = "nccl" if plan.trainers.gpus else "gloo", private_folder()
-    if folder is None and plan.trainers.count > 1:
-        return NodeInterface(backend)  # the trainers may be on different nodes
-    return FileRendezvous(backend, folder=folder or Path())
-
-
 def _fit_in_background(trainer: TorchTrainer) -> "Future[Any]":
-    """Off the main thread, Train does not install its Ctrl-C handler, which would outlive it."""
+    """Calls `fit()` off the main thread, where Train would leave its Ctrl-C handler installed."""
     outcome: Future[Any] = Future()
 
     def fit() -> None:
@@ -166,19 +155,16 @@ def _fit_in_background(trainer: TorchTrainer) -> "Future[Any]":
 
 
 def _supervise(
-    fitting: "Future[Any]",
-    messages: Queue,
-    receive: Callable[[Any], None],
-    idle: Callable[[], None],
+    fit: "Future[Any]", messages: Queue, receive: Callable[[Any], None], check: Callable[[], None]
 ) -> None:
-    """Relays messages until the fit ends. However this is left, no trainer goes on after it."""
+    """Relays messages until the fit ends, and aborts the fit on any error."""
     controller = None
     try:
-        while not (fitting.done() and messages.empty()):
+        while not (fit.done() and messages.empty()):
             try:
                 message = messages.get(timeout=1)
             except Empty:
-                idle()
+                check()
                 continue
             if isinstance(message, StoryrayError):
                 raise message
@@ -188,30 +174,11 @@ def _supervise(
                 logging.getLogger(message.name).log(message.levelno, message.getMessage())
             else:
                 receive(message)
-        fitting.result()
+        fit.result()
     finally:
-        if controller is not None and not fitting.done():
-            controller.abort.remote()
-            wait([fitting], timeout=_SECONDS_TO_ABORT)
-
-
-class _ControllerHandleCallback(ControllerCallback):
-    """Hands the driver Train's controller. Train has no public way to stop a fit but Ctrl-C."""
-
-    def __init__(self, messages: Queue) -> None:
-        self._messages = messages
-
-    def after_controller_start(self, train_run_context: Any) -> None:
-        self._messages.put(ray.get_runtime_context().current_actor)
-
-
-class _Forwarding(logging.Handler):
-    def __init__(self, send: Callable[[Any], None]) -> None:
-        super().__init__()
-        self._send = send
-
-    def emit(self, record: logging.LogRecord) -> None:
-        self._send(record)
+        if controller is not None and not fit.done():
+            compat.abort_fit(controller)
+            wait([fit], timeout=_SECONDS_TO_ABORT)
 
 
 def _work(
@@ -220,12 +187,12 @@ def _work(
     context = ray.train.get_context()
     device = get_device() if plan.trainers.gpus else torch.device("cpu")
     dist = DistContext(device, context.get_world_rank(), context.get_world_size())
-    torch.set_num_threads(plan.threads_alone)
+    torch.set_num_threads(plan.mle_threads)
     if dist.is_main:
-        logging.getLogger("storyray").addHandler(_Forwarding(messages.put))
+        logging.getLogger("storyray").addHandler(QueueHandler(messages))
         logging.getLogger("storyray").setLevel(logging.INFO)
     try:
         with catching_memory_errors("trainer"):
             job(TrainWorker(dist, plan, settings, messages.put))
     except StoryrayError as error:
-        messages.put(error)  # raised, it would be retried, and it would only happen again
+        messages.put(error)  # if it were raised, Train would retry the job in vain
