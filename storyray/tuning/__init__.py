@@ -1,5 +1,5 @@
 """Sweeps on Ray Tune.
 
-A trial is one process that plays every role in turn, with the same updates as `train` makes. So
-Tune sees all that a trial uses: none can starve another, and a stopped one leaves nothing behind.
+A trial is one process that samples, scores and trains in turn, with the same updates as `train`.
+Tune thus sees all its resources: no trial starves another, and a stopped one leaves nothing behind.
 """

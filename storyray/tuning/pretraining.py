@@ -1,4 +1,4 @@
-"""Pre-training that trials have in common is done once, in a run of its own."""
+"""Trains the phases that trials have in common once, each in a run of its own."""
 
 import hashlib
 import json
@@ -18,13 +18,13 @@ from storyray.tuning.sweep import Sweep
 
 AnyRun = Run[Any, Any]
 Train = Callable[[AnyRun, Any, bool, str], None]
-"""Given a run, its material, whether it was there before, and the last phase to train."""
+"""Takes a run, its training data, whether it is resumed, and the last phase to train."""
 
 _SECONDS_BETWEEN_TRIES = 5
 
 
 def shared_phases(sweep: Sweep) -> list[str]:
-    """Those after which trials that were alike so far part ways."""
+    """Returns the phases after which trials that were identical so far begin to differ."""
     steps = pairwise(sweep.base.PHASES)
     return [phase for phase, after in steps if sweep.swept_by(phase) != sweep.swept_by(after)]
 
@@ -37,20 +37,18 @@ def pretrain(
     source: AnyRun | None,
     train: Train,
 ) -> AnyRun:
-    """The run that has `phase` for trials with `values`. Whoever comes first trains it."""
-    shaping = {key: values[key] for key in sweep.swept_by(phase)}
-    mark = hashlib.sha256(json.dumps(shaping, sort_keys=True).encode()).hexdigest()[:10]
-    name = f"{phase}-{mark}" if shaping else phase
+    """Returns the run that holds `phase` for trials with `values`. The first caller trains it."""
+    relevant = {key: values[key] for key in sweep.swept_by(phase)}
+    digest = hashlib.sha256(json.dumps(relevant, sort_keys=True).encode()).hexdigest()[:10]
+    name = f"{phase}-{digest}" if relevant else phase
     run = RUNS[sweep.base.system].at(store.folder / "shared" / name)
-    settings = sweep.settings(sweep.grid_point(0) | shaping)  # any point that is known to be valid
+    settings = sweep.settings(sweep.grid_point(0) | relevant)  # any point that is known to be valid
     while not (resumed := run.exists) or run.unfinished_phases(until=phase):
         try:
-            with open_for_training(
-                run, settings, store.stories, source, store.versions
-            ) as train_data:
+            with open_for_training(run, settings, store.stories, source, store.versions) as data:
                 if run.unfinished_phases(until=phase):
                     with advising_in_sweep(sweep, store, run):
-                        train(run, train_data, resumed, phase)
+                        train(run, data, resumed, phase)
         except InUse:
             time.sleep(_SECONDS_BETWEEN_TRIES)
     return run

@@ -1,4 +1,4 @@
-"""A sweep's page."""
+"""Renders a sweep's HTML report."""
 
 import math
 
@@ -11,66 +11,66 @@ from storyray.evaluation.report import render
 from storyray.tuning.result import SweepResult
 from storyray.tuning.sweep import Range, format_value
 
-_NAMED = 8
+_TRIALS_IN_LEGEND = 8
 _PANELS_IN_A_ROW = 3
 
 
-def render_sweep(outcome: SweepResult) -> str:
+def render_sweep(result: SweepResult) -> str:
     section = {
         "template": "tuning/report.html",
-        "names": [printable(outcome.folder.name)],
-        "metric": outcome.sweep.metric,
-        "ranking": outcome.table(),
-        "effects": outcome.effects(),
-        "curves": _curves(outcome),
-        "scatter": _scatter(outcome),
-        "failed": [trial for trial in outcome.ranked if trial.error],
+        "names": [printable(result.folder.name)],
+        "metric": result.sweep.metric,
+        "ranking": result.table(),
+        "effects": result.effects(),
+        "curves": _curves(result),
+        "scatter": _scatter(result),
+        "failed": [trial for trial in result.ranked if trial.error],
     }
-    return render([section], outcome.headline)
+    return render([section], result.headline)
 
 
 @rc_context(plots.STYLE)
-def _curves(outcome: SweepResult) -> str:
+def _curves(result: SweepResult) -> str:
     figure = Figure((11, 4), layout="constrained")
     axes = figure.subplots()
-    for rank, trial in enumerate(trial for trial in outcome.ranked if trial.curve):
+    for rank, trial in enumerate(trial for trial in result.ranked if trial.curve):
         steps, values = zip(*((score.step, score.value) for score in trial.curve), strict=True)
-        named = rank < _NAMED
+        named = rank < _TRIALS_IN_LEGEND
         colour, label = (f"C{rank}", f"trial {trial.number}") if named else ("#bbbbbb", None)
         axes.plot(steps, values, ".-", color=colour, label=label, zorder=2 + named)
         if trial.status == "stopped":
             axes.plot(steps[-1], values[-1], "x", color=colour, markersize=9)
-    axes.set(xlabel="step of the last phase", ylabel=outcome.sweep.metric)
+    axes.set(xlabel="step of the last phase", ylabel=result.sweep.metric)
     if axes.lines:
         figure.legend(loc="outside right upper")
     return plots.image(figure)
 
 
 @rc_context(plots.STYLE)
-def _scatter(outcome: SweepResult) -> str:
-    space = outcome.sweep.space
+def _scatter(result: SweepResult) -> str:
+    space = result.sweep.space
     columns = min(len(space), _PANELS_IN_A_ROW)
     rows = math.ceil(len(space) / columns)
     figure = Figure((11, 3 * rows), layout="constrained")
-    for place, (key, options) in enumerate(space.items(), start=1):
-        axes = figure.add_subplot(rows, columns, place)
-        for trial, score in outcome.scored:
+    for index, (key, options) in enumerate(space.items(), start=1):
+        axes = figure.add_subplot(rows, columns, index)
+        for trial, score in result.scored:
             value = trial.values[key]
             axes.errorbar(
                 value if isinstance(options, Range) else options.index(value),
                 score.value,
                 score.margin,
                 fmt="o" if trial.kept else "x",
-                color="#d55e00" if trial is outcome.best else "#0072b2",
+                color="#d55e00" if trial is result.best else "#0072b2",
                 ecolor="#cccccc",
-                zorder=2 + (trial is outcome.best),
+                zorder=2 + (trial is result.best),
             )
         if not isinstance(options, Range):
             axes.set_xticks(range(len(options)), list(map(format_value, options)))
             axes.set_xlim(-0.5, len(options) - 0.5)
-        elif options.log and outcome.scored:
+        elif options.log and result.scored:
             axes.set_xscale("log")
             axes.xaxis.set_major_formatter("{x:g}")
             axes.tick_params(which="minor", labelbottom=False)
-        axes.set(title=key, ylabel=outcome.sweep.metric)
+        axes.set(title=key, ylabel=result.sweep.metric)
     return plots.image(figure)

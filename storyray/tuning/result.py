@@ -1,4 +1,4 @@
-"""What a sweep found: its trials in rank, and the effect of each setting."""
+"""A sweep's result: its trials in rank order, and the effect of each setting."""
 
 import math
 from collections.abc import Sequence
@@ -26,7 +26,7 @@ class SweepResult:
     def ranked(self) -> list[Trial]:
         """Trials that ran to the end come first, ranked by the model that each kept.
 
-        Those that kept the same starting model are told apart by their last check.
+        Ties, as between trials that kept their starting model, go by the last validation score.
         """
 
         def rank(trial: Trial) -> tuple[float, ...]:
@@ -50,56 +50,47 @@ class SweepResult:
         if self.best is None or (top := self.best.kept) is None:
             return "No trial finished with a trained model."
         metric, sign, values = self.sweep.metric, self.sweep.sign, format_values(self.best.values)
-        said = f"Trial {self.best.number} is best, with {metric} {top.value:.4g}: {values}."
+        verdict = f"Trial {self.best.number} is best, with {metric} {top.value:.4g}: {values}."
         start = max((sign * t.start.value for t in self.trials if t.start), default=-math.inf)
         if sign * top.value <= start:
-            said = (
+            verdict = (
                 f"No trial beat the pre-trained model, whose {metric} is {sign * start:.4g}. "
                 f"Trial {self.best.number} comes first, with {top.value:.4g}: {values}."
             )
         if top.stories is not None and top.stories < MIN_STORIES:
             return (
-                f"{said} Too few stories to tell the trials apart: {top.stories} held out for "
+                f"{verdict} Too few stories to tell the trials apart: {top.stories} held out for "
                 f"validation, and it takes {MIN_STORIES}."
             )
         others = [trial.kept for trial in self.ranked if trial.kept][1:]
         if top.margin is None or not others:
-            return said
+            return verdict
         near = sum(abs(top.value - other.value) <= top.margin for other in others)
-        return f"{said} Other finished trials within its 95% interval: {near} of {len(others)}."
+        return f"{verdict} Other finished trials within its 95% interval: {near} of {len(others)}."
 
     def table(self) -> Rows:
-        rows = [
-            ["rank", "trial", *self.sweep.space, self.sweep.metric, "step", "seconds", "status"]
-        ]
+        """Returns the ranking, with a header row."""
+        space = self.sweep.space
+        rows = [["rank", "trial", *space, self.sweep.metric, "step", "seconds", "status"]]
         for rank, trial in enumerate(self.ranked, start=1):
-            score, values = (
-                trial.score,
-                (format_value(trial.values[key]) for key in self.sweep.space),
-            )
-            figures = ["", "", ""]
-            if score is not None:
-                within = "" if score.margin is None else f" ± {score.margin:.2g}"
-                figures = [f"{score.value:.4g}{within}", str(score.step), f"{trial.seconds:.0f}"]
-            rows.append([str(rank), str(trial.number), *values, *figures, trial.status])
+            values, cells = (format_value(trial.values[key]) for key in space), ["", "", ""]
+            if score := trial.score:
+                margin = "" if score.margin is None else f" ± {score.margin:.2g}"
+                cells = [f"{score.value:.4g}{margin}", str(score.step), f"{trial.seconds:.0f}"]
+            rows.append([str(rank), str(trial.number), *values, *cells, trial.status])
         return rows
 
     def effects(self) -> Rows:
-        """The mean score at each value of a list, and in each half of a range's trials."""
+        """Returns the mean score at each value of a list, and in each half of a range's trials."""
         rows = [["setting", "value", "trials", f"mean {self.sweep.metric}"]]
         for key, options in self.sweep.space.items():
             points = [(trial.values[key], score.value) for trial, score in self.scored]
             if isinstance(options, Range):
                 points.sort()
                 halves = filter(None, (points[: len(points) // 2], points[len(points) // 2 :]))
-                groups = {
-                    f"{format_value(half[0][0])} to {format_value(half[-1][0])}": half
-                    for half in halves
-                }
+                groups = {f"{format_value(h[0][0])} to {format_value(h[-1][0])}": h for h in halves}
             else:
-                groups = {
-                    format_value(o): [point for point in points if point[0] == o] for o in options
-                }
+                groups = {format_value(o): [p for p in points if p[0] == o] for o in options}
             rows += [
                 [key, name, str(len(group)), f"{fmean(score for _, score in group):.4g}"]
                 for name, group in groups.items()
@@ -120,8 +111,5 @@ class SweepResult:
             }
             for trial in self.ranked
         ]
-        return {
-            "metric": self.sweep.metric,
-            "best": self.best and self.best.number,
-            "trials": trials,
-        }
+        best = self.best and self.best.number
+        return {"metric": self.sweep.metric, "best": best, "trials": trials}

@@ -1,4 +1,4 @@
-"""A sweep's folder. What it records of each trial is all that resuming needs, and is no pickle."""
+"""A sweep's folder. Its JSON record of each trial is all that resuming needs."""
 
 import io
 from collections.abc import Iterator
@@ -41,17 +41,19 @@ class Score:
 
 @dataclass
 class Trial:
+    """The stored record of one trial."""
+
     number: int
     values: dict[str, Any]
     status: Literal["unfinished", "finished", "stopped", "reverted", "failed"] = "unfinished"
-    """`reverted` is a trial that finished, and did no better than the model that it began with."""
+    """A `reverted` trial finished, but did no better than the model that it began with."""
     curve: list[Score] = field(default_factory=list)
     kept: Score | None = None
-    """Of the model that a finished or reverted trial kept."""
+    """The score of the model that a finished or reverted trial kept."""
     seconds: float = 0.0
     error: str | None = None
     start: Score | None = None
-    """Of the pre-trained model that it began with. Format 1 did not record it."""
+    """The score of the pre-trained model that it began with. Format 1 did not record it."""
 
     @property
     def score(self) -> Score | None:
@@ -71,21 +73,16 @@ class SweepStore:
 
     @property
     def versions(self) -> Versions:
-        """Those that the sweep began with, which all its runs share."""
+        """The versions that the sweep began with, which all its runs share."""
         return Versions.of(read_json(self.folder / "sweep.json"))
-
-    @property
-    def metric_version(self) -> int:
-        """The version of the measure that ranks the trials."""
-        return self.versions.metric_version
 
     def run_of(self, number: int) -> StoragePath:
         return self.folder / "trials" / f"{number:03d}"
 
     def trials(self) -> list[Trial]:
         files = (self.folder / "trials").glob("[0-9]*.json")
-        found = (TypeAdapter(Trial).validate_json(read_text(file)) for file in files)
-        return sorted(found, key=lambda trial: trial.number)
+        trials = (TypeAdapter(Trial).validate_json(read_text(file)) for file in files)
+        return sorted(trials, key=lambda trial: trial.number)
 
     def record(self, trial: Trial) -> None:
         content = TypeAdapter(Trial).dump_json(trial, indent=1)
@@ -113,7 +110,7 @@ class SweepStore:
         source: Run[Any, Any] | None,
         replacing: bool,
     ) -> None:
-        """Leaves the folder's lock on `stack`."""
+        """Checks or creates the folder, and leaves its lock on `stack`."""
         file, definition = self.folder / "sweep.json", _definition(sweep)
         earlier = read_json(file) if file.exists() and not replacing else None
         if earlier is not None:
@@ -135,9 +132,9 @@ class SweepStore:
         if copy is not None:
             write_atomically(self.stories, copy)
             write_atomically(self.folder / "data" / ".rayignore", "*\n")
-        described = {"source": public_name(data), "sha256": stories.fingerprint}
+        data_record = {"source": public_name(data), "sha256": stories.fingerprint}
         record = earlier or {"format": FORMAT, **asdict(versions)}
-        write_json(file, record | {"data": described, "sweep": definition})
+        write_json(file, record | {"data": data_record, "sweep": definition})
 
     def _require_same(self, earlier: dict[str, Any], now: dict[str, Any]) -> None:
         if earlier["format"] not in range(1, FORMAT + 1):

@@ -25,13 +25,13 @@ METRICS = {
     "endings": {"closeness": "max", "perplexity": "min"},
     "narrative": {"resemblance": "max", "return": "max"},
 }
-"""Validation figures that can rank trials, the default first."""
+"""The validation metrics that can rank trials, with the default first."""
 
 log = logging.getLogger(__name__)
 
 _CHECKED_POINTS = 500
 _HOLD_OUT = ("system", "data.held_out", "data.max_stories")
-_INERT = (
+_NO_EFFECT = (
     "resources.",
     "logging.",
     "decoding.beams",
@@ -41,6 +41,8 @@ _INERT = (
 
 
 class Range(Section):
+    """An interval to search, uniformly or on a log scale."""
+
     low: float
     high: float
     log: bool = False
@@ -54,30 +56,30 @@ class Range(Section):
 
 class BudgetSettings(Section):
     trials: int | None = Field(None, ge=1, le=MAX_TRIALS)
-    """Trials in all. By default, every point of a grid, or 16."""
+    """The number of trials. By default it is every point of a grid, or 16 for other searches."""
     minutes: float | None = Field(None, gt=0)
-    """For the trials, after the pre-training that all share. The same command goes on."""
+    """A time limit for the trials, not counting shared pre-training. The same command resumes."""
 
 
 class AshaSettings(Section):
     grace: float = Field(0.5, gt=0, le=1)
-    """The share of the last phase that every trial gets. With 1, none is stopped early."""
+    """The fraction of the last phase that every trial runs. With 1, none is stopped early."""
     reduction: float = Field(2, gt=1)
-    """One trial in this many goes on there, and again each time this many times as far on."""
+    """ASHA keeps one trial in this many at each rung. Each rung is this many times further on."""
 
 
 class TrialSettings(Section):
     cpus: int = Field(1, ge=1)
-    """Ray CPUs for each trial, and its torch threads."""
+    """The CPUs for each trial, which is also its number of torch threads."""
     gpus: float | None = Field(None, ge=0, le=1)
-    """The share of a GPU for each. By default 1 for the ending generator, if there are any."""
+    """The fraction of a GPU for each trial. By default 1 for endings, if the cluster has any."""
 
 
 class SweepSettings(Section):
     search: Literal["grid", "random", "optuna"] = "grid"
-    """Every combination; independent draws; or Optuna's TPE, which learns from earlier trials."""
+    """`grid` tries every combination, `random` samples, and `optuna` learns from trials (TPE)."""
     metric: str | None = None
-    """closeness or perplexity for endings, resemblance or return for narratives; or reward/NAME."""
+    """Ranks trials: closeness or perplexity (endings), resemblance or return, or reward/NAME."""
     budget: BudgetSettings = BudgetSettings()
     asha: AshaSettings = AshaSettings()
     trial: TrialSettings = TrialSettings()
@@ -88,24 +90,25 @@ Space = Mapping[str, list[Any] | Range]
 
 @dataclass(frozen=True)
 class Sweep:
+    """A search over `space`, in which each trial is the `base` recipe with some values set."""
+
     base: AnySettings
     space: Space
     config: SweepSettings
 
     @property
     def metric(self) -> str:
-        return (self.config.metric or next(iter(METRICS[self.base.system]))).removeprefix(
-            "validation/"
-        )
+        default = next(iter(METRICS[self.base.system]))
+        return (self.config.metric or default).removeprefix("validation/")
 
     @property
     def sign(self) -> int:
-        """Times the metric, higher is better."""
+        """1 if a higher metric is better, and -1 if a lower one is."""
         return 1 if self._metrics[self.metric] == "max" else -1
 
     @property
     def _metrics(self) -> dict[str, str]:
-        """A reward of the user's own is the same for every trial, whatever its weight."""
+        """The direction of each allowed metric. A user's reward counts without its weight."""
         rewards = self.base.own_rewards.items()
         own = {f"reward/{name}": "min" if each.weight < 0 else "max" for name, each in rewards}
         return METRICS[self.base.system] | own
@@ -120,26 +123,26 @@ class Sweep:
     def grid_point(self, number: int) -> dict[str, Any]:
         return next(itertools.islice(self._every_corner(), number, None))
 
-    def is_whole(self, key: str) -> bool:
-        return int in _kinds(self.base, key)
+    def is_integer(self, key: str) -> bool:
+        return int in _types_of(self.base, key)
 
     def settings(self, values: Mapping[str, Any]) -> AnySettings:
         return loading.replace(self.base, values)
 
     def swept_by(self, phase: str) -> list[str]:
-        """The keys of the space that shape `phase` or one before it."""
+        """Returns the keys of the space that affect `phase` or an earlier phase."""
         phases = self.base.PHASES
 
-        def first_shaped(key: str) -> int:
+        def first_affected(key: str) -> int:
             if key in ("seed", "precision"):
                 return 0
-            shaped = (n for n, prefixes in enumerate(phases.values()) if key.startswith(prefixes))
-            return next(shaped, len(phases) - 1)
+            affected = (n for n, prefixes in enumerate(phases.values()) if key.startswith(prefixes))
+            return next(affected, len(phases) - 1)
 
-        return [key for key in self.space if first_shaped(key) <= list(phases).index(phase)]
+        return [key for key in self.space if first_affected(key) <= list(phases).index(phase)]
 
     def check(self) -> None:
-        """Refuses whatever would fail in a trial, or make trials unfit to compare."""
+        """Refuses whatever would fail in a trial, or make trials impossible to compare."""
         allowed = self._metrics
         if self.metric not in allowed:
             raise StoryrayError(
@@ -167,8 +170,10 @@ class Sweep:
                     f"The space includes {format_values(values)}:\n{error}"
                 ) from None
             used |= self.space.keys() - unused.keys()
-        if idle := [key for key in self.space if key not in used]:
-            raise StoryrayError(f"{idle[0]} would change no trial, since {unused[idle[0]]}.")
+        if ineffective := [key for key in self.space if key not in used]:
+            raise StoryrayError(
+                f"{ineffective[0]} would change no trial, since {unused[ineffective[0]]}."
+            )
 
     def _check_key(self, key: str, options: list[Any] | Range) -> None:
         if key in _HOLD_OUT:
@@ -180,17 +185,18 @@ class Sweep:
         scored = f"rewards.{self.metric.removeprefix('reward/')}."
         if key.startswith(scored) and key != f"{scored}weight":
             raise StoryrayError(f"{key} changes what {self.metric} measures. Use another metric.")
-        if key.startswith(_INERT):
+        if key.startswith(_NO_EFFECT):
             log.warning(f"{key} has no effect on a trial's {self.metric}.")
         if not isinstance(options, Range):
             return
         if self.config.search == "grid":
             raise StoryrayError(f"A grid needs a list for {key}. Or set search=random or optuna.")
-        if not {int, float} & set(_kinds(self.base, key)):
+        if not {int, float} & set(_types_of(self.base, key)):
             raise StoryrayError(f"{key} is not a number, so it needs a list and not a range.")
 
     @property
     def _corners(self) -> list[list[Any]]:
+        """For each key, its listed values or the two ends of its range."""
         spaces = self.space.values()
         return [[each.low, each.high] if isinstance(each, Range) else each for each in spaces]
 
@@ -210,7 +216,7 @@ def format_value(value: Any) -> str:
 
 
 def load_sweep(sweep: str | StoragePath, overrides: Iterable[str] = ()) -> Sweep:
-    """An override is of the sweep's own settings, or else of its recipe's."""
+    """Loads and checks a sweep. An override sets the sweep's own setting, or else its recipe's."""
     path, document = loading.read_document(str(sweep), None, SWEEPS, "sweep")
     source = f"{path}: "
     recipe, folder = document.pop("recipe", None), path.parent
@@ -246,7 +252,7 @@ def load_sweep(sweep: str | StoragePath, overrides: Iterable[str] = ()) -> Sweep
 
 def _options(key: str, given: Any, source: str) -> list[Any] | Range:
     if isinstance(given, list) and given:
-        if any(value in given[:place] for place, value in enumerate(given)):
+        if any(value in given[:index] for index, value in enumerate(given)):
             raise StoryrayError(f"{source}the list for {key} has a value twice.")
         return given
     try:
@@ -261,6 +267,6 @@ def _options(key: str, given: Any, source: str) -> list[Any] | Range:
         ) from None
 
 
-def _kinds(settings: AnySettings, key: str) -> tuple[Any, ...]:
+def _types_of(settings: AnySettings, key: str) -> tuple[Any, ...]:
     kind = dict(loading.declared_fields(type(settings)))[loading.as_declared(key)].annotation
     return get_args(kind) or (kind,)

@@ -1,4 +1,4 @@
-"""One trial, as its process runs it."""
+"""The trainable: trains one trial in its own process, and reports its scores to Tune."""
 
 import math
 import time
@@ -19,12 +19,12 @@ from storyray.tuning.pretraining import AnyRun, advising_in_sweep, pretrain, sha
 from storyray.tuning.store import Score, SweepStore
 from storyray.tuning.sweep import Sweep
 
-PERCENT, OBJECTIVE = "percent", "merit"
-"""What ASHA goes by: how far into its last phase a trial is, and the metric with higher better."""
+PERCENT, OBJECTIVE = "percent", "objective"
+"""ASHA's keys: a trial's progress in its last phase, and its metric with higher as better."""
 
 
 def run_trial(sweep: Sweep, store: SweepStore, device: str, config: Mapping[str, Any]) -> None:
-    """An error is reported and not raised. So Tune repeats only a trial whose process died."""
+    """Trains a trial. Errors are reported, not raised, so that Tune retries only dead processes."""
     torch.set_num_threads(sweep.config.trial.cpus)  # Ray's CPUs are only bookkeeping
     try:
         with catching_memory_errors("trial"):
@@ -42,28 +42,21 @@ def _train(
     *_, last = settings.PHASES
     steps = getattr(settings, last).steps
 
-    def score(step: int, figures: Mapping[str, float]) -> Score:
-        value, high = (figures.get(f"validation/{sweep.metric}{end}") for end in ("", "_high"))
+    def score(step: int, metrics: Mapping[str, float]) -> Score:
+        value, high = (metrics.get(f"validation/{sweep.metric}{end}") for end in ("", "_high"))
         if value is None or not math.isfinite(value):
             raise StoryrayError(f"Training diverged: {sweep.metric} is {value} at step {step}.")
-        return Score(
-            step,
-            steps,
-            value,
-            None if high is None else high - value,
-            len(run.held_out("validation")),
-        )
-
-    def report(step: int, figures: Mapping[str, float]) -> None:
-        found = score(step, figures)
-        message = {"score": asdict(found), "seconds": time.monotonic() - began}
-        # At its last step a trial has nothing left to save by being stopped.
-        judged = {PERCENT: 100 * step / steps, OBJECTIVE: sweep.sign * found.value}
-        tune.report(message | judged if 0 < step < steps else message)
+        margin = None if high is None else high - value
+        return Score(step, steps, value, margin, len(run.held_out("validation")))
 
     def on_progress(progress: Progress) -> None:
-        if progress.phase == last and f"validation/{sweep.metric}" in progress.metrics:
-            report(progress.step, progress.metrics)
+        if progress.phase != last or f"validation/{sweep.metric}" not in progress.metrics:
+            return
+        latest = score(progress.step, progress.metrics)
+        message = {"score": asdict(latest), "seconds": time.monotonic() - began}
+        if 0 < latest.step < steps:  # stopping a trial at its last step would save nothing
+            message |= {PERCENT: 100 * latest.step / steps, OBJECTIVE: sweep.sign * latest.value}
+        tune.report(message)
 
     def train_shared(run: AnyRun, train_data: Any, resumed: bool, until: str) -> None:
         train_in_process(run, train_data, resumed, lambda progress: None, until, device)

@@ -144,7 +144,7 @@ def test_a_format_1_sweep_extends_with_its_own_split_and_metric(store, monkeypat
     old, new = (EndingRun.open(store.run_of(number)) for number in (0, 1))
     assert "kept" in reports[-1], reports[-1]
     assert json.loads((store.folder / "sweep.json").read_text())["format"] == 1
-    assert (store.metric_version, new.metric_version, new.data_rules) == (1, 1, 1)
+    assert (store.versions.metric_version, new.metric_version, new.data_rules) == (1, 1, 1)
     assert new.held_out("validation") == old.held_out("validation")
 
 
@@ -154,4 +154,4 @@ def test_a_new_sweep_has_the_data_rules_of_the_run_it_reuses(store, tmp_path, re
     new = SweepStore(tmp_path / "new")
 
     with new.open_for_training(load_sweep(FORMAT_1 / "sweep.yaml"), ENDINGS, source):
-        assert (new.versions.data_rules, new.metric_version) == (rules, 2)
+        assert (new.versions.data_rules, new.versions.metric_version) == (rules, 2)
