@@ -3,12 +3,13 @@
 import copy
 from collections import Counter
 from functools import partial
+from pathlib import Path
 
 import gymnasium
 import pytest
 import torch
 from ray import tune
-from ray.rllib.algorithms import Algorithm, AlgorithmConfig
+from ray.rllib.algorithms import Algorithm
 from ray.rllib.callbacks.callbacks import RLlibCallback
 from ray.rllib.core.columns import Columns
 
@@ -158,10 +159,19 @@ def test_callbacks_and_evaluation_see_every_episode_and_change_no_weight(monkeyp
     assert_same_state(plain, algorithm)
 
 
-def test_a_checkpoint_of_the_first_release_keeps_its_settings_and_seed():
-    state = AlgorithmConfig().get_state() | {"class": DDPGConfig}
-    config = DDPGConfig.from_state(state | {"ddpg": DdpgSettings(discount=0.5), "draws": 3})
-    assert (config.settings, config.root_seed) == (DdpgSettings(discount=0.5), 3)
+@pytest.mark.slow
+def test_a_checkpoint_of_the_first_release_opens_and_trains_on():
+    """That release saved it after one round. The expected metrics are its own second round's."""
+    stored = Path(__file__).parents[1] / "runs" / "format-1" / "rllib"
+    settings = {"episodes": 1, "hidden": 4, "batch_size": 4, "replay": 400, "discount": 0.5}
+
+    algorithm = Algorithm.from_checkpoint(str(stored))
+
+    assert algorithm.config.settings == DdpgSettings(**settings, updates_per_step=0.05)
+    assert (algorithm.config.root_seed, algorithm.trainer.rounds) == (3, 1)
+    expected = {"return": -1589.7646, "critic_loss": 73.40457, "actor_loss": 0.0314626}
+    expected |= {"length": 200, "noise": 0.971046, "updates": 10}
+    assert algorithm.train_round() == pytest.approx(expected, rel=1e-3)
 
 
 @pytest.mark.slow
@@ -249,11 +259,11 @@ def test_a_lone_runner_comes_back_and_an_error_in_the_task_is_raised():
 
 @pytest.mark.slow
 def test_the_benchmark_gives_both_sides_the_same_work():
-    figures = api.bench_ddpg(
+    results = api.bench_ddpg(
         2, ("ddpg={episodes: 2, updates_per_step: 0.05}", "resources.runners=0")
     )
 
-    assert figures["steps"] == {"storyray": 800, "baseline": 800}
-    assert figures["updates"] == {"storyray": 40, "baseline": 40}
-    rates = figures["steps_per_second"]
-    assert figures["speedup"] == pytest.approx(rates["storyray"] / rates["baseline"])
+    assert results["steps"] == {"storyray": 800, "baseline": 800}
+    assert results["updates"] == {"storyray": 40, "baseline": 40}
+    rates = results["steps_per_second"]
+    assert results["speedup"] == pytest.approx(rates["storyray"] / rates["baseline"])
