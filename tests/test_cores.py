@@ -9,7 +9,7 @@ from storyray.cores import openmp_variables
 START = """
 import os, sys
 os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
-from storyray.distributed.capacity import read_capacity
+from storyray.distributed.cluster.capacity import read_capacity
 from storyray.distributed.session import connect
 with connect("local"):
     import ray

@@ -51,7 +51,7 @@ class Host:
     def __init__(self, name, bridge=None):
         self.address = ADDRESSES[name]
         spaces = ("--net", "--pid", "--mount", "--uts", "--ipc")
-        self._keeper = subprocess.Popen(
+        self._unshare = subprocess.Popen(
             [
                 *("unshare", *spaces, "--fork", "--kill-child", "--mount-proc"),
                 *("bash", "-c", _BOOT, "boot", str(ROOT), sys.prefix, sys.base_prefix),
@@ -61,23 +61,23 @@ class Host:
             stdout=subprocess.PIPE,
             text=True,
         )
-        assert self._keeper.stdout.readline() == "ready\n"
-        (self._first,) = psutil.Process(self._keeper.pid).children()
-        self.home = Path(f"/proc/{self._first.pid}/root{HOME}")
-        """As this process reaches it."""
+        assert self._unshare.stdout.readline() == "ready\n"
+        (self._init,) = psutil.Process(self._unshare.pid).children()
+        self.home = Path(f"/proc/{self._init.pid}/root{HOME}")
+        """The host's home folder, by the path at which this process can reach it."""
         if bridge is None:
             self.run("ip link add eth0 type bridge")
         else:
-            pair = f"ip link add {name} up master eth0 type veth peer eth0 netns {self._first.pid}"
+            pair = f"ip link add {name} up master eth0 type veth peer eth0 netns {self._init.pid}"
             subprocess.run(
-                ["nsenter", "-t", str(bridge._first.pid), "-n", *pair.split()], check=True
+                ["nsenter", "-t", str(bridge._init.pid), "-n", *pair.split()], check=True
             )
         self.run(f"ip addr add {self.address}/24 dev eth0 && ip link set eth0 up")
 
     def start(self, script, **options):
-        """In the host's home, with the tests' own Python first on the path."""
+        """Starts a script in the host's home, with the tests' own Python first on the path."""
         env = {"PATH": f"{sys.prefix}/bin:{os.environ['PATH']}", "HOME": HOME, **AWS}
-        enter = ["nsenter", "-t", str(self._first.pid), "-n", "-p", "-m", "-u", "-i"]
+        enter = ["nsenter", "-t", str(self._init.pid), "-n", "-p", "-m", "-u", "-i"]
         options = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL} | options
         return subprocess.Popen(
             [*enter, "bash", "-c", f"cd && {script}"],
@@ -88,7 +88,7 @@ class Host:
         )
 
     def run(self, script, check=True, timeout=420):
-        """Its output goes through a file, since a shared SSH connection would hold a pipe open."""
+        """Runs a script. Output goes to a file, as a shared SSH link would hold a pipe open."""
         with tempfile.TemporaryFile("w+") as output:
             status = self.start(script, stdout=output, stderr=subprocess.STDOUT).wait(timeout)
             output.seek(0)
@@ -100,7 +100,7 @@ class Host:
         return self.run(f"python -c {shlex.quote(code)}").stdout
 
     def serve_ssh(self, public_key):
-        """As a machine whose owner has installed the libraries and the bucket's credentials."""
+        """Starts sshd, on a host that has the libraries and the bucket's credentials."""
         (self.home / ".ssh" / "authorized_keys").write_text(public_key)
         (self.home / ".bashrc").write_text("".join(f"export {k}={v}\n" for k, v in AWS.items()))
         (self.home / "storyray-env").symlink_to(sys.prefix)
@@ -114,14 +114,14 @@ class Host:
         wait_for(lambda: not self.run(f": </dev/tcp/{self.address}/5000", check=False).returncode)
 
     def processes(self):
-        """Their titles."""
+        """Returns the title of each process on the host."""
         return self.run("ps -eo args").stdout
 
     def kill(self):
-        """As if it had lost power."""
-        if self._keeper.poll() is None:
-            self._first.kill()
-            self._keeper.wait()
+        """Kills every process at once, as a power cut would."""
+        if self._unshare.poll() is None:
+            self._init.kill()
+            self._unshare.wait()
 
 
 def wait_for(condition, seconds=180, pause=0.5):

@@ -111,8 +111,8 @@ def test_a_job_uploads_the_code_and_the_data_but_no_secret_run_or_environment(tm
     _zip_files(str(work), [], str(tmp_path / "up.zip"), include_gitignore=True)
 
     names = {name for name in zipfile.ZipFile(tmp_path / "up.zip").namelist() if name[-1] != "/"}
-    ours = {name for name in names if name.startswith(("storyray/", "cluster/"))}
-    assert names - ours == {"my.csv", "constraints.txt", ".rayignore"}
-    assert {"storyray/runs/folder.py", "storyray/config/sweeps/smoke.yaml"} <= ours
+    code = {name for name in names if name.startswith(("storyray/", "cluster/"))}
+    assert names - code == {"my.csv", "constraints.txt", ".rayignore"}
+    assert {"storyray/runs/run.py", "storyray/tuning/sweeps/smoke.yaml"} <= code
     with pytest.raises(StoryrayError, match="not empty"):
         workspace(work)

@@ -23,13 +23,13 @@ def submit(arguments, *settings, options=""):
 
 
 def stored(laptop, key):
-    """An object's text, or nothing."""
+    """Returns the text of an object in the bucket, or an empty string if there is none."""
     code = f"import pyarrow.fs as f; s, p = f.FileSystem.from_uri('s3://bucket/{key}'); "
     done = laptop.run(f'python -c "{code}print(s.open_input_file(p).read().decode())"', check=False)
     return "" if done.returncode else done.stdout
 
 
-def reach(laptop, key, phase, step):
+def wait_for_step(laptop, key, phase, step):
     def rows():
         return map(json.loads, stored(laptop, f"{key}/metrics.jsonl").split("\n")[:-2])
 
@@ -56,7 +56,7 @@ def watch(hosts, job, names=("head", "worker")):
 
 @pytest.fixture(scope="module")
 def laptop(hosts):
-    """After `ray up`, with the tunnel open, a CSV of its own and an edit to the code."""
+    """The laptop after `ray up`, with the tunnel open, its own CSV and an edit to the code."""
     laptop, head, worker = map(hosts, ("laptop", "head", "worker"))
     work = laptop.home / "work"
     laptop.run("ssh-keygen -q -t ed25519 -N '' -f key")
@@ -105,8 +105,8 @@ def test_a_job_trains_the_laptops_code_on_both_hosts_into_s3_for_the_laptop_to_r
     )
     assert {"storyray", ".env"} & set(uploaded.stdout.split()) == {"storyray"}
 
-    written = laptop.run("cd work && python -m storyray generate s3://bucket/runs/a Hi. --json")
-    assert json.loads(written.stdout)["endings"][0]["text"]
+    generated = laptop.run("cd work && python -m storyray generate s3://bucket/runs/a Hi. --json")
+    assert json.loads(generated.stdout)["endings"][0]["text"]
 
 
 @pytest.mark.ci
@@ -122,12 +122,12 @@ def test_a_client_with_no_token_is_refused_and_the_dashboard_needs_the_tunnel(la
 
 
 def test_the_laptop_evaluates_and_reports_from_s3(laptop):
-    figures = laptop.run(
+    evaluation = laptop.run(
         "cd work && python -m storyray evaluate s3://bucket/runs/a --json 2>/dev/null"
     )
     laptop.run("cd work && python -m storyray report s3://bucket/runs/a --out ../a.html")
 
-    assert json.loads(figures.stdout)["verdict"][:20] in (laptop.home / "a.html").read_text()
+    assert json.loads(evaluation.stdout)["verdict"][:20] in (laptop.home / "a.html").read_text()
 
 
 def test_the_doctor_passes_every_node_and_names_storage_that_is_not_shared(laptop, hosts):
@@ -179,8 +179,8 @@ def test_the_narrative_agent_has_a_runner_on_the_other_host(laptop, hosts):
     )
 
     assert "DDPGEnvRunner" in watch(hosts, "n")[1]["worker"]
-    told = laptop.run("cd work && python -m storyray narrate s3://bucket/runs/n --json")
-    assert len(json.loads(told.stdout)["events"]) > 1
+    narrated = laptop.run("cd work && python -m storyray narrate s3://bucket/runs/n --json")
+    assert len(json.loads(narrated.stdout)["events"]) > 1
 
 
 def test_a_stopped_job_resumes_and_finishes_though_the_worker_host_is_killed(laptop, hosts):
@@ -189,13 +189,13 @@ def test_a_stopped_job_resumes_and_finishes_though_the_worker_host_is_killed(lap
     )
     settings = (*LIGHT, "adversarial.steps=80", "adversarial.check_every=40")
     laptop.run(submit(arguments, *settings, options="--no-wait --submission-id c"))
-    reach(laptop, "runs/c", "adversarial", 5)
+    wait_for_step(laptop, "runs/c", "adversarial", 5)
     laptop.run(JOB.format("stop", "c"))
     assert "adversarial" not in stored(laptop, "runs/c/results.json")
 
     settings = (*settings, "adversarial.steps=240")
     laptop.run(submit(arguments, *settings, options="--no-wait --submission-id d"))
-    reach(laptop, "runs/c", "adversarial", 100)
+    wait_for_step(laptop, "runs/c", "adversarial", 100)
     assert re.search(r"ray::(RayTrainWorker|SamplerActor|ScorerActor)", hosts("worker").processes())
     hosts("worker").kill()
     logs, _ = watch(hosts, "d", ["head"])

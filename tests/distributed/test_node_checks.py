@@ -18,9 +18,9 @@ def test_a_gpu_that_ray_counts_and_torch_cannot_use_is_named(monkeypatch):
 
 
 def test_a_rollout_passes_and_wrong_arithmetic_does_not(device, monkeypatch):
-    examiner, rewards = NodeChecker(device.type == "cuda"), Scorer.rewards
-    assert f"equal to the reference on {device.type}" in examiner.rollout()
+    checker, rewards = NodeChecker(device.type == "cuda"), Scorer.rewards
+    assert f"equal to the reference on {device.type}" in checker.rollout()
 
     monkeypatch.setattr(Scorer, "rewards", lambda *given: 1.01 * rewards(*given))
     with pytest.raises(StoryrayError, match="differs from the reference"):
-        examiner.rollout()
+        checker.rollout()

@@ -63,7 +63,7 @@ def received(monkeypatch):
 
 
 @pytest.mark.parametrize("kind", ["lstm", *SLOW_KINDS])
-def test_a_restarted_actor_answers_with_the_weights_that_were_ordered(tiny, kind):
+def test_a_restarted_actor_answers_with_the_weights_of_the_request(tiny, kind):
     share = RoleResources(count=1, cpus=0.1, gpus=0, threads=1)
     spec = ScorerSpec(toy.make_discriminator(), tiny.settings.rewards, tiny.tokenizer)
     blank = toy.make_policy(kind=kind), spec
@@ -72,10 +72,10 @@ def test_a_restarted_actor_answers_with_the_weights_that_were_ordered(tiny, kind
     def rewards(workers):
         newer = (toy.make_policy(kind=kind, seed=5), toy.make_discriminator(seed=5))
         generator, discriminator = (workers.publish(flatten_weights(each), 7) for each in newer)
-        order = RolloutRequest(
+        request = RolloutRequest(
             toy.make_contexts(), example_keys(3, "restart"), 4, 1.0, generator, 6, discriminator
         )
-        return lambda: workers.submit(order)()
+        return lambda: workers.submit(request)()
 
     ask = rewards(RayRolloutWorkers(actors, stall_seconds=30))
     before = ask()
@@ -156,21 +156,21 @@ def test_a_reward_that_fails_in_a_scorer_is_named_with_no_traceback(tiny, tmp_pa
 
 def test_an_actor_that_is_slow_but_at_work_is_left_to_finish(caplog):
     @ray.remote(num_cpus=0, max_restarts=1)
-    class Toiler:
-        def toil(self):
+    class BusyActor:
+        def spin(self):
             deadline = time.monotonic() + 5
             while time.monotonic() < deadline:
                 pass
             return os.getpid()
 
-    toiler = Toiler.remote()
-    with restarting_if_stalled([toiler], 0.2, "toilers"):
-        assert ray.get(toiler.toil.remote())
+    actor = BusyActor.remote()
+    with restarting_if_stalled([actor], 0.2, "actors"):
+        assert ray.get(actor.spin.remote())
     assert "stalled" not in caplog.text
 
 
 @pytest.mark.slow
-def test_a_leaders_error_ends_the_whole_team_and_frees_its_resources():
+def test_an_error_on_rank_0_ends_every_trainer_and_frees_their_resources():
     def job(worker):
         if worker.dist.is_main:
             raise api.StoryrayError("The disk is full.")
@@ -209,14 +209,14 @@ def test_inside_a_job_it_joins_the_cluster_and_refuses_what_that_can_never_have(
 
 @pytest.mark.slow
 def test_the_scaling_benchmark_times_both_comparisons(tiny):
-    figures = api.bench_scaling(tiny.path, repeats=1)
+    results = api.bench_scaling(tiny.path, repeats=1)
 
     seconds = {
         name.removeprefix("seconds_"): each["median"]
-        for name, each in figures.items()
+        for name, each in results.items()
         if name.startswith("seconds_")
     }
-    rewards = figures["mean_reward"]  # equal only if both sides did the same work
+    rewards = results["mean_reward"]  # equal only if both sides did the same work
     assert rewards["through_ray"] == pytest.approx(rewards["in_one_process"], abs=1e-5)
-    assert figures["ray_overhead"] == seconds["step_through_ray"] / seconds["step_in_one_process"]
-    assert figures["pipeline_speedup"] == 2 * seconds["one_pipeline"] / seconds["two_pipelines"]
+    assert results["ray_overhead"] == seconds["step_through_ray"] / seconds["step_in_one_process"]
+    assert results["pipeline_speedup"] == 2 * seconds["one_pipeline"] / seconds["two_pipelines"]

@@ -1,4 +1,4 @@
-"""The command with a Ray of its own, watched from outside."""
+"""Runs the command with a private Ray, and watches its processes and connections."""
 
 import contextlib
 import ipaddress
@@ -34,7 +34,7 @@ def train(data, out, *overrides):
 
 
 def watch(process):
-    """Every process that it starts, and every address that those bind or reach."""
+    """Returns every process that `process` starts, and every address that they bind or reach."""
     family, addresses, deadline = set(), set(), time.monotonic() + 240
     while process.poll() is None:
         assert time.monotonic() < deadline
@@ -50,7 +50,7 @@ def watch(process):
 
 @contextlib.contextmanager
 def signed_uri(folder):
-    """The sample behind a URI that holds a secret, as a bucket's signed link does."""
+    """Serves the sample at a URI that holds a secret, as a bucket's signed link does."""
     stories = (json.dumps(story.sentences) for story in sample_stories(200))
     (folder / "stories.jsonl").write_text("\n".join(stories))
 
@@ -123,9 +123,11 @@ def test_it_leaves_no_process_and_nothing_in_the_users_home(watched):
 
 
 def test_rays_noise_goes_to_files_and_results_to_standard_output(watched):
-    ours = r"200 stories|Starting trainers|mle \d|discriminator \d|adversarial \d|Keeping|  .* -> "
+    own_lines = (
+        r"200 stories|Starting trainers|mle \d|discriminator \d|adversarial \d|Keeping|  .* -> "
+    )
 
-    assert [line for line in watched.stderr.splitlines() if not re.match(ours, line)] == []
+    assert [line for line in watched.stderr.splitlines() if not re.match(own_lines, line)] == []
     assert "test perplexity" in watched.stdout
     assert list(watched.run.path.glob("logs/session_*/raylet.out"))
 
@@ -143,8 +145,8 @@ def test_two_trainers_make_the_updates_that_one_makes(watched, tiny):
         ("adversarial", "validation/perplexity"),
     ]:
         assert column(run, phase, name) == pytest.approx(column(tiny, phase, name), rel=1e-3)
-    ours, theirs = (weights(each) - weights(each, "mle") for each in (run, tiny))
-    assert (ours - theirs).norm() < 0.02 * theirs.norm()
+    update, expected = (weights(each) - weights(each, "mle") for each in (run, tiny))
+    assert (update - expected).norm() < 0.02 * expected.norm()
 
 
 def test_no_credential_reaches_the_run_or_its_logs(watched):

@@ -1,4 +1,4 @@
-"""Runs the command as a user does, and harms it at chosen moments."""
+"""Runs the command as a user does, and injects faults at chosen moments."""
 
 import contextlib
 import fcntl
@@ -8,6 +8,7 @@ import signal
 import subprocess
 import time
 from dataclasses import dataclass, field
+from signal import Signals
 
 import psutil
 
@@ -19,62 +20,61 @@ TITLES = {
     "trainer": "RayTrainWorker",
     "runner": "DDPGEnvRunner",
 }
-_PATIENCE = 300
+_TIMEOUT = 300
 
 
 @dataclass(frozen=True)
 class Fault:
     victim: str
     """A key of TITLES, or `driver`; or `terminal`, for the driver's whole process group."""
-    how: signal.Signals
+    signal: Signals
     phase: str
     step: int
     mid_checkpoint: bool = False
-    """With half of that step's checkpoint written. Only its writer's death can follow that."""
+    """Injects it when half of that step's checkpoint is written. It must kill the writer."""
     before_results: bool = False
-    """At the phase's last step, with its models saved and results.json not yet written."""
+    """Injects it at the phase's end, with its models saved and results.json not yet written."""
 
     def __str__(self):
         moment = "in the checkpoint of" if self.mid_checkpoint else "after"
         moment = "before the results of" if self.before_results else moment
-        return f"{self.how.name} to the {self.victim} {moment} {self.phase} step {self.step}"
+        return f"{self.signal.name} to the {self.victim} {moment} {self.phase} step {self.step}"
 
 
 @dataclass
-class Ordeal:
-    """What each start of the command said, and how long each polite stop took."""
+class FaultLog:
+    """The standard error of each start of the command, and how long each graceful stop took."""
 
-    said: list[str] = field(default_factory=list)
+    stderr: list[str] = field(default_factory=list)
     seconds_to_stop: list[float] = field(default_factory=list)
 
 
-def suffer(arguments, run, faults, log):
-    """Strikes in turn, gives the same command again at once whenever the driver has gone, and
-    returns when the run has finished."""
-    ordeal, started, everyone = Ordeal(), _Started(arguments, log), set()
+def run_with_faults(arguments, run, faults, log):
+    """Injects the faults in turn, restarting the command whenever it dies, until the run ends."""
+    fault_log, command, processes = FaultLog(), _Command(arguments, log), set()
     try:
         for fault in faults:
-            with _at(fault, run, started):
-                family = {started.process, *started.process.children(recursive=True)}
-                everyone |= family
-                struck = time.monotonic()
-                _strike(fault, started.process, family)
+            with _at(fault, run, command):
+                family = {command.process, *command.process.children(recursive=True)}
+                processes |= family
+                injected = time.monotonic()
+                _inject(fault, command.process, family)
             if fault.victim in ("driver", "terminal"):
-                ordeal.said.append(started.finish())
-                assert started.process.returncode, f"the run was over before {fault}"
-                if fault.how != signal.SIGKILL:
+                fault_log.stderr.append(command.finish())
+                assert command.process.returncode, f"the run was over before {fault}"
+                if fault.signal != signal.SIGKILL:
                     assert survivors(family) == []
-                    ordeal.seconds_to_stop.append(time.monotonic() - struck)
-                started = _Started(arguments, log)
-        ordeal.said.append(started.finish())
-        assert started.process.returncode == 0, ordeal.said[-1]
+                    fault_log.seconds_to_stop.append(time.monotonic() - injected)
+                command = _Command(arguments, log)
+        fault_log.stderr.append(command.finish())
+        assert command.process.returncode == 0, fault_log.stderr[-1]
     finally:
         with contextlib.suppress(psutil.NoSuchProcess):
-            everyone |= {started.process, *started.process.children(recursive=True)}
-        for member in everyone:
+            processes |= {command.process, *command.process.children(recursive=True)}
+        for member in processes:
             with contextlib.suppress(psutil.NoSuchProcess):
                 member.kill()
-    return ordeal
+    return fault_log
 
 
 def survivors(family):
@@ -88,7 +88,7 @@ def survivors(family):
     return left
 
 
-class _Started:
+class _Command:
     def __init__(self, arguments, log):
         self.log = log
         with log.open("w") as file:  # not a pipe, which an orphan could hold open
@@ -102,7 +102,7 @@ class _Started:
             )
 
     def wait_for(self, condition):
-        deadline = time.monotonic() + _PATIENCE
+        deadline = time.monotonic() + _TIMEOUT
         while not (found := condition()):
             assert self.process.poll() is None, self.log.read_text()
             assert time.monotonic() < deadline, self.log.read_text()
@@ -110,39 +110,39 @@ class _Started:
         return found
 
     def finish(self):
-        self.process.wait(_PATIENCE)
+        self.process.wait(_TIMEOUT)
         return self.log.read_text()
 
 
 @contextlib.contextmanager
-def _at(fault, run, started):
-    """A file is caught by a pipe in the place of its partial file, which holds its writer."""
+def _at(fault, run, command):
+    """Waits for the fault's moment. A named pipe in place of a partial file pauses its writer."""
     if fault.before_results:
-        started.wait_for(lambda: run.checkpoints.latest_step(fault.phase))
+        command.wait_for(lambda: run.checkpoints.latest_step(fault.phase))
         with _pipe(partial := run.path / ".results.json.partial") as (pipe, hang_up):
             assert fault.phase not in run.results, f"the phase was over before {fault}"
             partial.write_bytes(bytes(fcntl.fcntl(pipe, fcntl.F_GETPIPE_SZ)))  # or they would fit
-            started.wait_for(lambda: not hang_up.poll(0))
+            command.wait_for(lambda: not hang_up.poll(0))
             partial.unlink()
             yield
     elif fault.mid_checkpoint:
-        started.wait_for(lambda: run.exists)
+        command.wait_for(lambda: run.exists)
         partial = run.checkpoints.folder / f".{fault.phase}-{fault.step:07d}.safetensors.partial"
         partial.parent.mkdir(exist_ok=True)
         with _pipe(partial) as (pipe, _):
-            written = started.wait_for(lambda: pipe.read(2000))
+            written = command.wait_for(lambda: pipe.read(2000))
             partial.unlink()
             partial.write_bytes(written)
             yield
     else:
-        started.wait_for(lambda: run.checkpoints.latest_step(fault.phase) >= fault.step)
+        command.wait_for(lambda: run.checkpoints.latest_step(fault.phase) >= fault.step)
         assert fault.phase not in run.results, f"the phase was over before {fault}"
         yield
 
 
 @contextlib.contextmanager
 def _pipe(path):
-    """A named pipe's reading end, and a poll that says when its writer has gone."""
+    """Yields a named pipe's reading end, and a poll that says when its writer has gone."""
     os.mkfifo(path)
     with os.fdopen(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as pipe:
         fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, 4096)
@@ -150,18 +150,17 @@ def _pipe(path):
         hang_up.register(pipe, select.POLLHUP)
         yield pipe, hang_up
         # Were the pipe closed first, its writer would see an error and not die in the middle.
-        assert hang_up.poll(1000 * _PATIENCE), "the file's writer should have died"
+        assert hang_up.poll(1000 * _TIMEOUT), "the file's writer should have died"
 
 
-def _strike(fault, driver, family):
+def _inject(fault, driver, family):
     if fault.victim == "terminal":
-        os.killpg(driver.pid, fault.how)
+        os.killpg(driver.pid, fault.signal)
     elif fault.victim == "driver":
-        driver.send_signal(fault.how)
+        driver.send_signal(fault.signal)
     else:
-        min(filter(_titled(TITLES[fault.victim]), family), key=lambda p: p.pid).send_signal(
-            fault.how
-        )
+        victim = min(filter(_titled(TITLES[fault.victim]), family), key=lambda each: each.pid)
+        victim.send_signal(fault.signal)
 
 
 def _titled(title):

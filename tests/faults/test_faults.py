@@ -13,7 +13,7 @@ from storyray.distributed.cluster.placement import ROLES
 from storyray.endings.run import EndingRun
 from storyray.narrative.run import NarrativeRun
 from tests.command import storyray
-from tests.faults.harness import Fault, suffer
+from tests.faults.harness import Fault, run_with_faults
 from tests.local import (
     ON_CPU,
     TINY,
@@ -39,11 +39,12 @@ NARRATIVE = (*TINY_NARRATIVE, *OFTEN, f"skipgram.steps={3 * STEPS}", f"ddpg.step
 
 EVERY_FAULT = [
     *(
-        (victim, how, phase, False)
+        (victim, signal, phase, False)
         for victim in ("sampler", "scorer")
-        for how in (SIGKILL, SIGSTOP)
+        for signal in (SIGKILL, SIGSTOP)
         for phase in ("discriminator", "adversarial")
-        if (victim, how, phase) != ("scorer", SIGSTOP, "discriminator")  # where it is never asked
+        if (victim, signal, phase)
+        != ("scorer", SIGSTOP, "discriminator")  # where it is never asked
     ),
     *itertools.product(
         ("trainer", "driver"), [SIGKILL], ("mle", "discriminator", "adversarial"), (False, True)
@@ -55,8 +56,8 @@ EVERY_FAULT = [
 
 
 def seeded_fault(seed):
-    victim, how, phase, mid_checkpoint = EVERY_FAULT[seed % len(EVERY_FAULT)]
-    return Fault(victim, how, phase, random.Random(seed).randint(2, STEPS // 2), mid_checkpoint)
+    victim, signal, phase, mid_checkpoint = EVERY_FAULT[seed % len(EVERY_FAULT)]
+    return Fault(victim, signal, phase, random.Random(seed).randint(2, STEPS // 2), mid_checkpoint)
 
 
 @pytest.fixture(scope="module")
@@ -70,24 +71,24 @@ def unbroken(tmp_path_factory):
 
 def check(run, recipe, overrides, faults, record_property):
     command = ("train", recipe, "--data", "sample", "--out", run.path, *overrides)
-    ordeal = suffer(command, run, faults, run.path.with_name("said.txt"))
-    said = "\n".join(ordeal.said)
+    fault_log = run_with_faults(command, run, faults, run.path.with_name("stderr.txt"))
+    stderr = "\n".join(fault_log.stderr)
 
     restarts = [f for f in faults if f.victim in ("driver", "terminal", "trainer")]
-    resumed = re.findall(r"^Resuming from (\w+) step (\d+)\.$", said, re.MULTILINE)
-    assert len(resumed) == len(restarts), said
+    resumed = re.findall(r"^Resuming from (\w+) step (\d+)\.$", stderr, re.MULTILINE)
+    assert len(resumed) == len(restarts), stderr
     for fault, (phase, step) in zip(restarts, resumed, strict=True):
         if fault.mid_checkpoint:
             assert (phase, int(step)) == (fault.phase, fault.step - 1)
         elif fault.before_results:
             assert (phase, int(step)) == (fault.phase, fault.step)
-        else:  # a polite stop may let the phase finish
+        else:  # a graceful stop may let the phase finish
             assert int(step) >= fault.step or phase != fault.phase
-    stalls = [f for f in faults if f.how == SIGSTOP and f.victim != "trainer"]
-    assert said.count("have stalled") == len(stalls), said
-    assert "Traceback" not in said
+    stalls = [f for f in faults if f.signal == SIGSTOP and f.victim != "trainer"]
+    assert stderr.count("have stalled") == len(stalls), stderr
+    assert "Traceback" not in stderr
     assert len(list(run.checkpoints.folder.iterdir())) == 2
-    record_property("seconds_to_stop", ordeal.seconds_to_stop)
+    record_property("seconds_to_stop", fault_log.seconds_to_stop)
 
 
 def check_endings(tmp_path, unbroken, overrides, faults, record_property):
@@ -156,8 +157,8 @@ def test_the_narrative_agent_keeps_its_replay_and_its_noise(tmp_path, unbroken, 
 
     check(run, "narrative", NARRATIVE, faults, record_property)
 
-    ours, theirs = (dict(each.checkpoints.latest("ddpg").tensors) for each in (run, expected))
-    torch.testing.assert_close(ours | {"seconds": 0}, theirs | {"seconds": 0}, atol=0, rtol=0)
+    actual, reference = (dict(each.checkpoints.latest("ddpg").tensors) for each in (run, expected))
+    torch.testing.assert_close(actual | {"seconds": 0}, reference | {"seconds": 0}, atol=0, rtol=0)
     assert column(run, "ddpg", "noise") == column(expected, "ddpg", "noise")
 
 
@@ -176,16 +177,16 @@ def test_a_run_resumes_on_other_numbers_of_workers(tmp_path, unbroken):
     )
 
     assert "Resuming from discriminator step 19." in done.stderr
-    ours, theirs = (
+    actual, reference = (
         weights(run) - weights(run, "mle")
         for run in (EndingRun.at(tmp_path / "run"), unbroken(*ENDINGS))
     )
-    assert (ours - theirs).norm() < 0.05 * theirs.norm()
+    assert (actual - reference).norm() < 0.05 * reference.norm()
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("how", [SIGKILL, SIGTERM], ids=lambda how: how.name)
-def test_a_sweep_outlives_its_driver(tmp_path, unbroken, how, record_property):
+@pytest.mark.parametrize("signal", [SIGKILL, SIGTERM], ids=lambda signal: signal.name)
+def test_a_sweep_outlives_its_driver(tmp_path, unbroken, signal, record_property):
     (sweep := tmp_path / "sweep.yaml").write_text(
         "{recipe: smoke, space: {adversarial.rollouts: [2]}, asha: {grace: 1}}"
     )
@@ -193,9 +194,11 @@ def test_a_sweep_outlives_its_driver(tmp_path, unbroken, how, record_property):
     command = ("tune", sweep, "--data", "sample", "--out", tmp_path / "out", *longer)
     trial = EndingRun.at(tmp_path / "out" / "trials" / "000")
 
-    ordeal = suffer(command, trial, [Fault("driver", how, "adversarial", 3)], tmp_path / "said.txt")
+    fault_log = run_with_faults(
+        command, trial, [Fault("driver", signal, "adversarial", 3)], tmp_path / "stderr.txt"
+    )
 
-    assert "Trial 0 resumes" in ordeal.said[-1]
-    assert "Traceback" not in "".join(ordeal.said)
+    assert "Trial 0 resumes" in fault_log.stderr[-1]
+    assert "Traceback" not in "".join(fault_log.stderr)
     assert torch.equal(weights(trial), weights(unbroken(*longer, "adversarial.rollouts=2")))
-    record_property("seconds_to_stop", ordeal.seconds_to_stop)
+    record_property("seconds_to_stop", fault_log.seconds_to_stop)

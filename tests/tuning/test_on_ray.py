@@ -42,7 +42,7 @@ def all_is_freed():
 
 
 def test_asha_stops_a_trial_one_fails_and_best_yaml_trains_the_winner(tmp_path, tiny, capfd):
-    """One at a time, so that the order of their scores is known."""
+    """Trials run one at a time, so that the order of their scores is known."""
     text = """
         recipe: smoke
         metric: perplexity
@@ -52,14 +52,14 @@ def test_asha_stops_a_trial_one_fails_and_best_yaml_trains_the_winner(tmp_path, 
     cores = int(ray.cluster_resources()["CPU"])
     overrides = (*TINY, "adversarial.steps=9", "trial.gpus=0", f"trial.cpus={cores}")
 
-    outcome = sweep(tmp_path, text, *overrides, reuse=tiny.path)
+    result = sweep(tmp_path, text, *overrides, reuse=tiny.path)
 
-    assert [(t.number, t.status) for t in outcome.ranked] == [
+    assert [(t.number, t.status) for t in result.ranked] == [
         (0, "finished"),
         (1, "stopped"),
         (2, "failed"),
     ]
-    assert [score.step for score in outcome.trials[1].curve] == [3]
+    assert [score.step for score in result.trials[1].curve] == [3]
     assert capfd.readouterr() == ("", "")
     wait_for(all_is_freed, 30)
     best = tmp_path / "out" / "best.yaml"
@@ -67,17 +67,17 @@ def test_asha_stops_a_trial_one_fails_and_best_yaml_trains_the_winner(tmp_path, 
         again = train_locally(tmp_path / "again", recipe=best, source=tiny)
     trial = EndingRun.open(tmp_path / "out" / "trials" / "000")
     torch.testing.assert_close(weights(trial), weights(again), atol=1e-4, rtol=0)
-    assert outcome.best.kept.value in column(trial, "adversarial", "validation/perplexity")
+    assert result.best.kept.value in column(trial, "adversarial", "validation/perplexity")
     page = (tmp_path / "out" / "report.html").read_text("utf-8")
-    assert (outcome.headline in page, page.count("<img"), "<summary>Trial 2" in page) == (
+    assert (result.headline in page, page.count("<img"), "<summary>Trial 2" in page) == (
         True,
         2,
         True,
     )
 
-    assert trials_left(outcome.sweep, SweepStore(outcome.folder)) == [2]
+    assert trials_left(result.sweep, SweepStore(result.folder)) == [2]
     with pytest.raises(api.StoryrayError, match="not a run and is not empty"):
-        train_locally(outcome.folder)
+        train_locally(result.folder)
     with pytest.raises(api.StoryrayError, match="not a sweep and is not empty"):
         api.tune("smoke", "sample", again.path)
     with pytest.raises(api.StoryrayError, match="seed=0 there, 1 here"):
@@ -86,7 +86,7 @@ def test_asha_stops_a_trial_one_fails_and_best_yaml_trains_the_winner(tmp_path, 
 
 @pytest.mark.slow
 def test_an_interrupted_sweep_resumes_and_trains_each_shared_phase_once(tmp_path, caplog):
-    class Mischief(logging.Handler):
+    class InjectFaults(logging.Handler):
         def emit(self, record):
             if "Trial 0 is at step 2" in record.getMessage() and not done:
                 done.append(kill_child("ImplicitFunc"))
@@ -98,7 +98,7 @@ def test_an_interrupted_sweep_resumes_and_trains_each_shared_phase_once(tmp_path
         space: {skipgram.dropout: [0, 0.5], ddpg.tau: [0.1, 0.2]}
         asha: {grace: 1}
     """
-    logger, handler, done = logging.getLogger("storyray"), Mischief(), []
+    logger, handler, done = logging.getLogger("storyray"), InjectFaults(), []
     caplog.set_level("INFO")
     logger.addHandler(handler)
     try:
@@ -109,26 +109,28 @@ def test_an_interrupted_sweep_resumes_and_trains_each_shared_phase_once(tmp_path
     wait_for(all_is_freed, 30)
     caplog.clear()
 
-    outcome = sweep(tmp_path, text, *LEARNING)
+    result = sweep(tmp_path, text, *LEARNING)
 
     assert "Trial 3 resumes" in caplog.text
     assert "Trial 0" not in caplog.text
-    assert [trial.status for trial in outcome.trials] == ["finished"] * 4
-    assert sweep(tmp_path, text, *LEARNING).trials == outcome.trials
+    assert [trial.status for trial in result.trials] == ["finished"] * 4
+    assert sweep(tmp_path, text, *LEARNING).trials == result.trials
     runs = [NarrativeRun.open(tmp_path / "out" / "trials" / f"00{n}") for n in range(4)]
-    took = [run.results["skipgram"]["seconds"] for run in runs]  # equal only if it is one training
-    assert took[0] == took[1] != took[2] == took[3]
-    assert load_settings(tmp_path / "out" / "best.yaml") == runs[outcome.best.number].settings
+    seconds = [
+        run.results["skipgram"]["seconds"] for run in runs
+    ]  # equal only if it is one training
+    assert seconds[0] == seconds[1] != seconds[2] == seconds[3]
+    assert load_settings(tmp_path / "out" / "best.yaml") == runs[result.best.number].settings
 
 
 @pytest.mark.slow
 def test_a_sweep_says_when_no_trial_beat_the_model_that_it_began_with(tmp_path, tiny):
     text = "{recipe: smoke, metric: perplexity, space: {adversarial.learning_rate: [0.3]}}"
 
-    outcome = sweep(tmp_path, text, *TINY, "adversarial.keep=best", reuse=tiny.path)
+    result = sweep(tmp_path, text, *TINY, "adversarial.keep=best", reuse=tiny.path)
 
-    assert [trial.status for trial in outcome.trials] == ["reverted"]
-    assert outcome.headline.startswith("No trial beat the pre-trained model")
+    assert [trial.status for trial in result.trials] == ["reverted"]
+    assert result.headline.startswith("No trial beat the pre-trained model")
 
 
 @pytest.mark.slow
@@ -142,14 +144,14 @@ def test_a_rewards_weight_is_swept_and_that_reward_ranks_the_trials(tmp_path, ti
         budget: {trials: 2}
         asha: {grace: 1}
     """
-    outcome = sweep(tmp_path, text, *TINY, f"search={search}", reuse=tiny.path)
+    result = sweep(tmp_path, text, *TINY, f"search={search}", reuse=tiny.path)
 
-    tried = [trial.values["rewards.short.weight"] for trial in outcome.trials]
+    tried = [trial.values["rewards.short.weight"] for trial in result.trials]
     runs = [EndingRun.open(tmp_path / "out" / "trials" / f"00{n}") for n in range(2)]
     assert [run.settings.rewards["short"].weight for run in runs] == tried
     assert not torch.equal(*map(weights, runs))
-    scores = column(runs[outcome.best.number], "adversarial", "validation/reward/short")
-    assert outcome.best.kept.value in scores
+    scores = column(runs[result.best.number], "adversarial", "validation/reward/short")
+    assert result.best.kept.value in scores
 
 
 @pytest.mark.slow
@@ -159,9 +161,9 @@ def test_a_sweep_stops_when_its_minutes_are_spent_and_goes_on_later(tmp_path, ti
         sweep(tmp_path, text, *TINY, "budget.minutes=0.01", reuse=tiny.path)
     assert "is spent with 3 trials left" in caplog.text
 
-    outcome = sweep(tmp_path, text, *TINY, reuse=tiny.path)
+    result = sweep(tmp_path, text, *TINY, reuse=tiny.path)
 
-    assert [trial.status for trial in outcome.trials] == ["finished"] * 3
+    assert [trial.status for trial in result.trials] == ["finished"] * 3
 
 
 def test_a_trial_that_can_never_fit_is_refused_before_any_training(tmp_path):
@@ -172,10 +174,10 @@ def test_a_trial_that_can_never_fit_is_refused_before_any_training(tmp_path):
 
 def test_the_doctor_passes_this_machine_and_names_storage_that_cannot_be_written(tmp_path):
     (tmp_path / "file").touch()
-    found = api.doctor(tmp_path / "file")
+    report = api.doctor(tmp_path / "file")
 
-    verdicts = {check["check"]: check["ok"] for check in found["checks"]}
+    verdicts = {check["check"]: check["ok"] for check in report["checks"]}
     assert verdicts == dict.fromkeys(["versions", "cuda", "rollout", "all-reduce"], True) | {
         "storage": False
     }
-    assert not found["ok"]
+    assert not report["ok"]

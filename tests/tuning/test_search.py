@@ -49,7 +49,7 @@ def test_optuna_closes_in_where_random_search_does_not_and_both_repeat(tmp_path)
         (["seed", "adversarial.rollouts"], ["discriminator"]),
     ],
 )
-def test_a_phase_is_shared_where_trials_part_ways_after_it(tmp_path, keys, shared):
+def test_a_phase_is_shared_where_trials_differ_after_it(tmp_path, keys, shared):
     assert shared_phases(sweep_of(tmp_path, ", ".join(f"{key}: [1, 2]" for key in keys))) == shared
 
 
@@ -64,15 +64,15 @@ def test_a_stopped_trial_never_outranks_a_finished_one_and_noise_is_named(tmp_pa
         Trial(3, {"seed": 2}, "finished", kept=score(0.5)),
         Trial(4, {"seed": 2}, "finished", kept=score(0.49)),
     ]
-    outcome = SweepResult(sweep_of(tmp_path, "seed: [1, 2]"), trials, tmp_path)
+    result = SweepResult(sweep_of(tmp_path, "seed: [1, 2]"), trials, tmp_path)
 
-    assert [row[1] for row in outcome.table()[1:]] == ["3", "4", "2", "1", "0"]
-    assert outcome.headline.endswith("within its 95% interval: 1 of 2.")
-    assert outcome.effects()[1:] == [["seed", "1", "2", "0.5"], ["seed", "2", "2", "0.495"]]
+    assert [row[1] for row in result.table()[1:]] == ["3", "4", "2", "1", "0"]
+    assert result.headline.endswith("within its 95% interval: 1 of 2.")
+    assert result.effects()[1:] == [["seed", "1", "2", "0.5"], ["seed", "2", "2", "0.495"]]
 
 
 def test_the_pretrained_model_competes_and_few_stories_name_no_winner(tmp_path):
-    def outcome(kept, stories=100):
+    def result(kept, stories=100):
         start, worse = Score(0, 9, 0.3, 0.02, stories), Score(9, 9, 0.1, 0.02, stories)
         trials = [
             Trial(0, {"seed": 1}, "finished", kept=Score(9, 9, kept, 0.02, stories), start=start),
@@ -80,7 +80,7 @@ def test_the_pretrained_model_competes_and_few_stories_name_no_winner(tmp_path):
         ]
         return SweepResult(sweep_of(tmp_path, "seed: [1, 2]"), trials, tmp_path)
 
-    assert [outcome(kept).best.number for kept in (0.4, 0.2)] == [0, 1]
-    assert outcome(0.4).headline.startswith("Trial 0 is best")
-    assert outcome(0.2).headline.startswith("No trial beat the pre-trained model, whose closeness")
-    assert outcome(0.4, stories=1).headline.endswith("1 held out for validation, and it takes 30.")
+    assert [result(kept).best.number for kept in (0.4, 0.2)] == [0, 1]
+    assert result(0.4).headline.startswith("Trial 0 is best")
+    assert result(0.2).headline.startswith("No trial beat the pre-trained model, whose closeness")
+    assert result(0.4, stories=1).headline.endswith("1 held out for validation, and it takes 30.")
