@@ -1,4 +1,4 @@
-"""Data sets on the Hugging Face Hub, of which only the splits that are read are fetched."""
+"""Reads data sets on the Hugging Face Hub, fetching only the splits that are needed."""
 
 import logging
 from collections.abc import Iterator
@@ -17,42 +17,48 @@ log = logging.getLogger(__name__)
 def read_hub(name: str, rules: DataRules, stream: bool) -> Iterator[Story | Incomplete]:
     """Reads `owner/name:split`, or all the splits of `owner/name` that are for training.
 
-    With `stream`, rows are fetched as they are read. Otherwise a split is downloaded and cached.
+    With `stream`, rows are fetched as they are read. Otherwise the splits are downloaded and
+    cached, and can then be read offline.
     """
-    import datasets
-
     repository, _, wanted = name.partition(":")
     with _reported(f"{name}: there is no such file, and it did not load as a Hub data set"):
-        builder = datasets.load_dataset_builder(repository)
-    # When the Hub is out of reach, the builder is of a cached copy, and has no files to fetch.
-    splits = list(map(str, builder.config.data_files or builder.info.splits))
+        builder = _load_builder(repository, wanted or f"training-{rules.version}")
+    files = builder.config.data_files  # offline, the builder is of a cached copy and has none
+    splits = list(map(str, files or builder.info.splits))
     chosen = [wanted] if wanted else [s for s in splits if not rules.held_out_name.search(s)]
     if not chosen or chosen[0] not in splits:
         options = " or ".join(f"{repository}:{split}" for split in splits)
         raise StoryrayError(f"{name}: name one of its splits, as in {options}.")
     if not wanted and chosen != splits:
         log.info(f"{name}: passed over {', '.join(s for s in splits if s not in chosen)}.")
+    if download := bool(files) and not stream:
+        for unread in [split for split in files if str(split) not in chosen]:
+            del files[unread]
+        with _reported(f"{name} cannot be read"):
+            builder.download_and_prepare(verification_mode="no_checks")  # it lacks some splits
+    open_split = builder.as_dataset if download else builder.as_streaming_dataset
     for split in chosen:
-        rows = _rows(repository, builder, split, stream)
-        yield from read_records(numbered(rows, f"{repository}:{split}"), rules.split_text)
+        with _reported(f"{repository}:{split} cannot be read"):
+            rows = numbered(open_split(split), f"{repository}:{split}")
+            yield from read_records(rows, rules.split_text)
 
 
-def _rows(repository: str, builder: Any, split: str, stream: bool) -> Iterator[Any]:
+def _load_builder(repository: str, selection: str) -> Any:
+    """Gives each selection of splits its own cache, where no program takes it for the whole set."""
     import datasets
 
-    with _reported(f"{repository}:{split} cannot be read"):
-        if stream or not builder.config.data_files:
-            yield from builder.as_streaming_dataset(split)
-        else:  # given `split` alone, `datasets` would still download all the others
-            files = {split: builder.config.data_files[split]}
-            yield from datasets.load_dataset(
-                repository, builder.config.name, data_files=files, split=split
-            )
+    cache = f"{datasets.config.HF_DATASETS_CACHE}/storyray/{selection}"
+    try:
+        return datasets.load_dataset_builder(repository, cache_dir=cache)
+    except ConnectionError:  # offline, a whole copy may still be in the usual cache
+        return datasets.load_dataset_builder(repository)
 
 
 @contextmanager
 def _reported(problem: str) -> Iterator[None]:
     try:
         yield
+    except StoryrayError:
+        raise
     except Exception as error:  # the network and each file format have errors of their own
         raise StoryrayError(f"{problem}: {error.__cause__ or error}") from None

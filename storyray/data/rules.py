@@ -22,16 +22,17 @@ CURRENT_RULES = 2
 
 @dataclass(frozen=True)
 class DataRules:
+    version: int
     split_text: SentenceSplitter
     split_stories: Callable[[Iterable[Sequence[str]], int, str], NDArray[np.int64]]
     held_out_name: re.Pattern[str]
-    """Finds the splits of a Hub data set that are not for training."""
+    """Matches the splits of a Hub data set that are not for training."""
 
 
 def _split_by_whole_story(
     stories: Iterable[Sequence[str]], held_out: int, name: str
 ) -> NDArray[np.int64]:
-    """Version 1 kept copies of a story together, but not the several endings of a context."""
+    """Splits as version 1 did: copies of a story stay together, but a context's endings may not."""
     texts = ("\n".join(story).casefold().encode() for story in stories)
     hashes = np.fromiter((hashlib.blake2b(text, digest_size=8).digest() for text in texts), "V8")
     distinct, rank = np.unique(hashes.view("<u8"), return_inverse=True)
@@ -40,9 +41,13 @@ def _split_by_whole_story(
 
 RULES = {
     1: DataRules(
-        partial(split_text, inch_marks=False), _split_by_whole_story, re.compile("^(val|dev|test)")
+        1,
+        partial(split_text, inch_marks=False),
+        _split_by_whole_story,
+        re.compile("^(val|dev|test)"),
     ),
     2: DataRules(
+        2,
         split_text,
         split_by_context,
         # At the start of any word of the name, as in `eval`, `ood_test` and `storyDev`.

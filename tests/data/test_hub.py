@@ -54,6 +54,28 @@ def test_only_the_training_splits_or_the_one_named_are_fetched(publish, stream):
         splits_read("owner/set:other", stream=stream)
 
 
+@pytest.mark.parametrize("fetched_by", ["storyray", "datasets"])
+def test_a_set_that_was_fetched_is_read_offline(publish, fetched_by):
+    publish(train=[2], extra=[1], test=[1])
+    Path("owner/set").rename("set")  # a local folder is cached under its last name alone
+    if fetched_by == "storyray":
+        splits_read("set")
+    else:
+        datasets.load_dataset("set")
+    Path("set").rename("gone")
+
+    for stream in (False, True):
+        assert splits_read("set", stream=stream) == ["train", "train", "extra"]
+
+
+def test_fetching_some_splits_hides_none_from_later_readers(publish):
+    publish(train=[1], test=[1])
+
+    assert splits_read("owner/set") == ["train"]
+    assert splits_read("owner/set:test") == ["test"]
+    assert list(datasets.load_dataset("owner/set")) == ["train", "test"]
+
+
 def test_a_cap_on_the_stories_fetches_no_later_file(publish):
     publish(train=[10, DAMAGED])
 
