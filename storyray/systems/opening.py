@@ -1,14 +1,14 @@
-"""Making a run folder ready to train in: a new one, a resumed one, or one built on another."""
+"""Makes a run folder ready to train in: a new one, a resumed one, or one built on another."""
 
 import json
 import logging
 import platform
+import shutil
 import subprocess
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict
 from datetime import UTC, datetime
-from functools import partial
 from importlib import metadata
 from itertools import takewhile
 from pathlib import Path
@@ -20,7 +20,7 @@ from storyray.config.settings import Settings, is_operational
 from storyray.data.preparation import Stories, load_stories
 from storyray.errors import StoryrayError
 from storyray.runs.files import write_atomically, write_json
-from storyray.runs.lock import is_vacant, locked
+from storyray.runs.lock import InUse, is_vacant, locked
 from storyray.runs.run import Run, S, TrainData, system_of
 from storyray.runs.versions import FORMAT, Versions
 from storyray.storage import StoragePath, public_name
@@ -39,68 +39,66 @@ def open_for_training(
     source: Run[S, TrainData] | None,
     of_sweep: Versions | None = None,
 ) -> Iterator[TrainData]:
-    """Checks all that can be checked, then holds the folder while the caller trains in it.
+    """Checks all that can be checked, then locks the folder while the caller trains in it.
 
     It resumes the run in the folder, or replaces one that differs and has trained nothing.
     `source` is opened only for a new run. `of_sweep` are the versions of the run's sweep.
     """
-    with ExitStack() as stack:
-        start = partial(_start, stack, run, settings, data, source, of_sweep)
-        try:
-            train_data = start(replacing=False)
-        except FolderMismatch:
-            if not is_replaceable(run.path, source):
-                raise
-            train_data = start(replacing=True)
+    with ExitStack() as lock:
+        with ExitStack() as scratch:
+            existed, conflict = run.exists, _folder_conflict(run, settings, source)
+            if existed and not conflict:
+                stories = scratch.enter_context(load_stories(data, settings.data, run.data_rules))
+                conflict = _data_conflict(run, stories, data)
+            if conflict and not is_replaceable(run.path, source):
+                raise StoryrayError(conflict)
+            if conflict or not existed:
+                if source is not None:
+                    _require_reusable(source.open(source.path).require_not_export(), settings)
+                versions = new_versions(source, of_sweep)
+                rules = versions.data_rules
+                stories = scratch.enter_context(load_stories(data, settings.data, rules))
+                if source is not None and (problem := _data_conflict(source, stories, data)):
+                    raise StoryrayError(problem)
+
+            lock.enter_context(locked(run.path))
+            if conflict:
+                clear_folder(run.path, source)
+            elif run.exists != existed:  # another process got here while the data was being read
+                raise InUse(run.path)
+            train_data, settings = run.prepare(stories, settings, source)
+            if run.exists:
+                _update_settings(run, settings)
+            else:
+                _create(run, settings, source, _record(data, stories, source, versions))
         yield train_data
 
 
-def _start(
-    stack: ExitStack,
-    run: Run[S, TrainData],
-    settings: S,
-    data: str | StoragePath,
-    source: Run[S, TrainData] | None,
-    of_sweep: Versions | None,
-    replacing: bool,
-) -> TrainData:
-    """Leaves the folder's lock on `stack`."""
-    if resuming := run.exists and not replacing:
-        _require_resumable(run, settings, source)
-    elif not (replacing or is_vacant(run.path)):
-        raise FolderMismatch(f"{run.path} is not a run and is not empty. Choose another --out.")
-    elif source is not None:
-        _require_reusable(source.open(source.path).require_not_export(), settings)
-    earlier = run if resuming else source
-    versions = Versions.of(run.record) if resuming else new_versions(source, of_sweep)
+def _update_settings(run: Run[S, TrainData], settings: S) -> None:
+    """Saves a resumed run's settings. A run that stays finished keeps those that trained it."""
+    if run.unfinished_phases() or run.unfinished_phases(settings):
+        write_atomically(run.path / "settings.yaml", to_yaml(settings))
+    elif any(key.startswith("decoding.") for key in _changed_settings(run.settings, settings)):
+        log.warning("A finished run keeps its decoding. Edit that in its settings.yaml.")
 
-    with load_stories(data, settings.data, versions.data_rules) as stories:
-        if earlier is not None and earlier.record["data"]["sha256"] != stories.fingerprint:
-            was = earlier.record["data"]
-            raise (FolderMismatch if resuming else StoryrayError)(
-                f"{earlier.path} was trained on other stories: {was['stories']} from "
-                f"{was['source']}, against {len(stories)} in {public_name(data)}."
-            )
-        stack.enter_context(locked(run.path))
-        if replacing:
-            clear_folder(run.path, source)
-        train_data, settings = run.prepare(stories, settings, source)
-        # A run that stays finished keeps the settings that trained it.
-        if not run.exists or run.unfinished_phases() or run.unfinished_phases(settings):
-            write_atomically(run.path / "settings.yaml", to_yaml(settings))
-        elif any(key.startswith("decoding.") for key in differences(run.settings, settings)):
-            log.warning("A finished run keeps its decoding. Edit that in its settings.yaml.")
-        if not run.exists:
-            _clear_takings(run)
-            if source is not None:
-                _take_over(run, settings, source)
-            write_atomically(run.path / ".rayignore", "*\n")  # no job uploads a run
-            write_json(run.path / "run.json", _record(data, stories, source, versions))
-    return train_data
+
+def _create(
+    run: Run[S, TrainData], settings: S, source: Run[S, TrainData] | None, record: dict[str, Any]
+) -> None:
+    """Writes a new run's files. The record comes last, since it marks the run as existing."""
+    write_atomically(run.path / "settings.yaml", to_yaml(settings))
+    # What a start that died had copied from another run would pass for this run's work.
+    for file in (run.results_file, run.metrics.file, *map(run.model_file, settings.PHASES)):
+        if file.exists():
+            file.unlink()
+    if source is not None:
+        _copy_pretraining(run, settings, source)
+    write_atomically(run.path / ".rayignore", "*\n")  # so that no job uploads a run
+    write_json(run.path / "run.json", record)
 
 
 def new_versions(source: Run[S, TrainData] | None, of_sweep: Versions | None = None) -> Versions:
-    """For a new run or sweep. It must hold out the stories that `source` was not trained on."""
+    """Returns a new run's or sweep's versions. It must hold out the same stories as `source`."""
     versions = of_sweep or (Versions() if source is None else Versions(source.data_rules))
     if source is not None and source.data_rules != versions.data_rules:
         raise FolderMismatch(
@@ -110,17 +108,7 @@ def new_versions(source: Run[S, TrainData] | None, of_sweep: Versions | None = N
     return versions
 
 
-def _alike_phases(stored: Settings, wanted: Settings) -> list[str]:
-    """The pre-training phases that come out alike under both, but for their seed."""
-    changed, (*earlier, _) = differences(stored, wanted), wanted.PHASES
-    return list(
-        takewhile(
-            lambda phase: not any(key.startswith(wanted.PHASES[phase]) for key in changed), earlier
-        )
-    )
-
-
-def differences(stored: Settings, wanted: Settings) -> dict[str, str]:
+def _changed_settings(stored: Settings, wanted: Settings) -> dict[str, str]:
     before, now = flatten(stored), flatten(wanted)
     if now.get("data.max_ending_tokens") is None:  # it will be fitted to the same stories again
         before.pop("data.max_ending_tokens", None)
@@ -128,7 +116,7 @@ def differences(stored: Settings, wanted: Settings) -> dict[str, str]:
 
 
 def describe_changes(before: Mapping[str, Any], now: Mapping[str, Any]) -> dict[str, str]:
-    """A line for each key. A reward that only one side has is null on the other."""
+    """Returns a line for each key that differs. A key that one side lacks is null there."""
     return {
         key: f"  {key}={json.dumps(before.get(key))} there, {json.dumps(now.get(key))} here"
         for key in {**before, **now}
@@ -136,57 +124,67 @@ def describe_changes(before: Mapping[str, Any], now: Mapping[str, Any]) -> dict[
     }
 
 
-def _require_resumable(
+def _folder_conflict(
     run: Run[S, TrainData], settings: S, source: Run[S, TrainData] | None
-) -> None:
+) -> str | None:
+    """Says why the folder can be neither resumed nor used for a new run, if that is so."""
+    if not run.exists:
+        problem = f"{run.path} is not a run and is not empty. Choose another --out."
+        return None if is_vacant(run.path) else problem
     if (system := system_of(run.path)) != settings.system:
-        raise FolderMismatch(f"{run.path} is a run of the {system} system. Choose another --out.")
+        return f"{run.path} is a run of the {system} system. Choose another --out."
     origin = run.require_not_export().record.get("from_path")
     if source is not None and str(source.path) != origin and is_replaceable(run.path, source):
-        raise FolderMismatch(f"{run.path} was not begun from {source.path}.")
-    changed, (*_, last) = differences(run.settings, settings), settings.PHASES
+        return f"{run.path} was not begun from {source.path}."
+    changed, (*_, last) = _changed_settings(run.settings, settings), settings.PHASES
     done = max(run.checkpoints.latest_step(last), run.results.get(last, {}).get("steps", 0))
     if getattr(settings, last).steps >= done:
         changed.pop(f"{last}.steps", None)
     free = {
         key for key in changed if is_operational(key) or key.startswith(("decoding.", "precision"))
     }
-    if done:  # the checks that choose the model to keep must all be on one scale
+    if done:  # the validation scores that choose the best model must stay comparable
         free.discard("decoding.guidance")
-    if lines := [line for key, line in changed.items() if key not in free]:
-        raise FolderMismatch(
-            "\n".join([f"{run.path} holds a run with other settings:", *lines])
-            + "\nUse its settings to resume it, or another --out (with --from to reuse its models)."
-        )
+    if not (lines := [line for key, line in changed.items() if key not in free]):
+        return None
+    cure = "Use its settings to resume it, or another --out (with --from to reuse its models)."
+    return "\n".join([f"{run.path} holds a run with other settings:", *lines, cure])
+
+
+def _data_conflict(run: Run[S, TrainData], stories: Stories, data: str | StoragePath) -> str | None:
+    if (stored := run.record["data"])["sha256"] == stories.fingerprint:
+        return None
+    return (
+        f"{run.path} was trained on other stories: {stored['stories']} from {stored['source']}, "
+        f"against {len(stories)} in {public_name(data)}."
+    )
 
 
 def _require_reusable(source: Run[S, TrainData], settings: S) -> None:
-    (first, shaping), *_ = settings.PHASES.items()
+    (first, prefixes), *_ = settings.PHASES.items()
     if first not in source.results:
         raise StoryrayError(f"{source.path} has not finished its {first} phase: nothing to reuse.")
-    changed = differences(source.settings, settings)
-    if lines := [line for key, line in changed.items() if key.startswith(shaping)]:
+    changed = _changed_settings(source.settings, settings)
+    if lines := [line for key, line in changed.items() if key.startswith(prefixes)]:
         raise StoryrayError(
             "\n".join([f"{source.path} was pre-trained with other settings:", *lines])
             + f"\nMatch them, or give {source.path / 'settings.yaml'} as the recipe."
         )
 
 
-def _clear_takings(run: Run[S, TrainData]) -> None:
-    """What a start that died had copied from another run would pass for this one's work."""
-    models = map(run.model_file, run.settings.PHASES)
-    for file in (run.results_file, run.metrics.file, *models):
-        if file.exists():
-            file.unlink()
-
-
-def _take_over(run: Run[S, TrainData], settings: S, source: Run[S, TrainData]) -> None:
-    taken = [phase for phase in _alike_phases(source.settings, settings) if phase in source.results]
-    run.metrics.replace([row for row in source.metrics.rows() if row["phase"] in taken])
-    for phase in taken:
+def _copy_pretraining(run: Run[S, TrainData], settings: S, source: Run[S, TrainData]) -> None:
+    """Copies the finished pre-training phases, up to the first whose settings have changed."""
+    changed, (*pretraining, _) = _changed_settings(source.settings, settings), settings.PHASES
+    unchanged = takewhile(
+        lambda phase: not any(key.startswith(settings.PHASES[phase]) for key in changed),
+        pretraining,
+    )
+    phases = [phase for phase in unchanged if phase in source.results]
+    run.metrics.replace([row for row in source.metrics.rows() if row["phase"] in phases])
+    for phase in phases:
         write_atomically(run.model_file(phase), source.model_file(phase).read_bytes())
         run.finish(phase, source.results[phase])
-    log.info(f"Reusing {' and '.join(taken)} pre-training from {source.path}.")
+    log.info(f"Reusing {' and '.join(phases)} pre-training from {source.path}.")
 
 
 def _record(
@@ -213,15 +211,9 @@ def _record(
 
 
 def _commit() -> str | None:
-    """Of the checkout that this code runs from, if it does."""
+    """Returns the commit of the git checkout that this code runs from, if there is one."""
     checkout = Path(storyray.__file__).parents[1]
-    if not (checkout / ".git").exists():
+    if not ((checkout / ".git").exists() and shutil.which("git")):
         return None
     command = ["git", "-C", str(checkout), "describe", "--always", "--dirty", "--abbrev=12"]
-    try:
-        return (
-            subprocess.run(command, capture_output=True, text=True, check=False).stdout.strip()
-            or None
-        )
-    except FileNotFoundError:
-        return None
+    return subprocess.run(command, capture_output=True, text=True).stdout.strip() or None

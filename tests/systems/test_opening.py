@@ -4,6 +4,7 @@ import shutil
 import pytest
 
 from storyray import load
+from storyray.data.preparation import load_stories
 from storyray.endings.run import EndingRun
 from storyray.errors import StoryrayError
 from storyray.systems.opening import open_for_training
@@ -67,7 +68,7 @@ def test_resources_may_change_between_resumes(tmp_path):
     assert 10 < run.settings.data.max_ending_tokens < 30  # fitted to the stories
 
 
-def test_a_slip_in_the_number_of_steps_can_be_taken_back(tmp_path):
+def test_a_mistyped_number_of_steps_can_be_taken_back(tmp_path):
     run = train_locally(tmp_path, *TINY)
 
     assert start(run, "adversarial.steps=4000") == ["adversarial"]
@@ -126,6 +127,18 @@ def test_a_run_in_use_is_refused(tmp_path):
         pytest.raises(StoryrayError, match="Another process"),
     ):
         start(run)
+
+
+def test_a_run_that_appears_while_the_data_is_read_is_left_alone(tiny, tmp_path, monkeypatch):
+    def load_slowly(*arguments):
+        shutil.copytree(tiny.path, tmp_path / "run")
+        return load_stories(*arguments)
+
+    monkeypatch.setattr("storyray.systems.opening.load_stories", load_slowly)
+
+    with pytest.raises(StoryrayError, match="Another process"):
+        start(run := EndingRun.at(tmp_path / "run"), "seed=3", "adversarial.steps=99")
+    assert run.settings == tiny.settings
 
 
 def test_a_newer_format_is_refused(tmp_path):
