@@ -1,4 +1,4 @@
-"""The one kind of error that is the user's to mend."""
+"""The errors that a user can put right."""
 
 import re
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ _ROLES = {
 
 
 class StoryrayError(Exception):
-    """Its message says what is wrong and what to change, so it is shown with no traceback."""
+    """An error whose message says what is wrong and what to change. It shows no traceback."""
 
 
 def diverged(what: str) -> StoryrayError:
@@ -44,7 +44,7 @@ class OutOfMemory(StoryrayError):
 def catching_memory_errors(role: str | None = None) -> Iterator[None]:
     """Turns the allocation errors of Python, NumPy, Arrow, torch and Ray into `OutOfMemory`.
 
-    They are told by their text, since torch raises a plain `RuntimeError` for most of them.
+    They are recognised by their text, since torch raises a plain `RuntimeError` for most of them.
     """
     try:
         yield
@@ -60,6 +60,6 @@ def catching_memory_errors(role: str | None = None) -> Iterator[None]:
 
 
 def role_named_in(text: str) -> str | None:
-    """Returns the role of the last actor that a message from Ray names, where its error began."""
-    found = re.findall("|".join(_ROLES), text)
-    return _ROLES[found[-1]] if found else None
+    """Returns the role of the last actor in a message from Ray, which is where the error began."""
+    names = re.findall("|".join(_ROLES), text)
+    return _ROLES[names[-1]] if names else None

@@ -1,4 +1,4 @@
-"""Where files live: on a disk, or in a bucket behind a URI."""
+"""Paths on a disk, or in a bucket behind a URI."""
 
 import os
 import posixpath
@@ -24,17 +24,17 @@ _QUERY = re.compile(r"\?.*?(?=::\w+://|$)", re.DOTALL)
 
 
 class Unreachable(StoryrayError):
-    """A bucket did not answer, which says nothing of what it holds."""
+    """A bucket did not answer, so nothing is known of the files in it."""
 
 
 def public_name(source: "str | StoragePath") -> str:
-    """As messages and runs name it: without the password or signature that a URI may carry."""
+    """Returns `source` without the password or signature that a URI may carry."""
     text = str(source)
     return _QUERY.sub("", _LOGIN.sub("", text)) if "://" in text else text
 
 
 def open_filesystem(uri: str) -> tuple[Any, str]:
-    """An fsspec file system, and the path in it. Arrow's drivers need no further package."""
+    """Returns an fsspec file system and the path in it. Buckets use Arrow's built-in drivers."""
     import fsspec
 
     match = _URI.fullmatch(uri)
@@ -56,9 +56,9 @@ def _bucket(uri: str) -> tuple[Any, str]:
 
     class GoogleStorage(ArrowFSWrapper):  # type: ignore[misc]
         def ls(self, path: str, detail: bool = False) -> list[str]:
-            """The driver's own listing omits subfolders, and fails on a missing folder."""
+            """Lists a folder. The driver omits subfolders, and fails if the folder is missing."""
             below = self.fs.get_file_info(FileSelector(path, allow_not_found=True, recursive=True))
-            names = {each.path.removeprefix(f"{path}/").partition("/")[0] for each in below}
+            names = {entry.path.removeprefix(f"{path}/").partition("/")[0] for entry in below}
             return [f"{path}/{name}" for name in sorted(names)]
 
     options = "retry_limit_seconds=30"  # or it would retry for 15 minutes
@@ -72,7 +72,7 @@ def _bucket(uri: str) -> tuple[Any, str]:
 
 @dataclass(frozen=True, order=True)
 class RemotePath:
-    """The few things that storyray asks of a `Path`, for a bucket. A write is whole or nothing."""
+    """The part of the `Path` interface that storyray uses, for a bucket. Writes are atomic."""
 
     uri: str
 
@@ -100,15 +100,15 @@ class RemotePath:
         return self._kind() == "directory"
 
     def glob(self, pattern: str) -> list["RemotePath"]:
-        """Of this folder alone."""
-        with suppress(FileNotFoundError), self._reached() as (filesystem, path):
-            inside = (each for each in filesystem.ls(path, detail=False) if each != path)
-            names = (each.rstrip("/").rpartition("/")[2] for each in inside)
+        """Matches the names in this folder, and not in its subfolders."""
+        with suppress(FileNotFoundError), self._connect() as (filesystem, path):
+            inside = (entry for entry in filesystem.ls(path, detail=False) if entry != path)
+            names = (entry.rstrip("/").rpartition("/")[2] for entry in inside)
             return [self / name for name in names if fnmatchcase(name, pattern)]
         return []
 
     def read_bytes(self) -> bytes:
-        with self._reached() as (filesystem, path):
+        with self._connect() as (filesystem, path):
             # On GCS, a seekable file takes two requests, and fails if it is rewritten between them.
             options = {"seekable": False} if filesystem.protocol == "gcs" else {}
             with filesystem.open(path, "rb", **options) as file:
@@ -116,20 +116,20 @@ class RemotePath:
 
     def write_bytes(self, content: bytes) -> None:
         # On another thread, where Ctrl-C cannot reach it: an interrupted upload is committed empty.
-        with self._reached() as (filesystem, path), ThreadPoolExecutor(1) as thread:
+        with self._connect() as (filesystem, path), ThreadPoolExecutor(1) as thread:
             thread.submit(filesystem.pipe_file, path, content).result()
 
     def unlink(self) -> None:
-        with suppress(FileNotFoundError), self._reached() as (filesystem, path):
+        with suppress(FileNotFoundError), self._connect() as (filesystem, path):
             filesystem.rm_file(path)
 
     def _kind(self) -> str | None:
-        with suppress(FileNotFoundError), self._reached() as (filesystem, path):
+        with suppress(FileNotFoundError), self._connect() as (filesystem, path):
             return str(filesystem.info(path)["type"])
         return None
 
     @contextmanager
-    def _reached(self) -> Iterator[tuple[Any, str]]:
+    def _connect(self) -> Iterator[tuple[Any, str]]:
         try:
             yield open_filesystem(self.uri)
         except FileNotFoundError:
@@ -146,7 +146,7 @@ StoragePath = Path | RemotePath
 
 @contextmanager
 def writing(path: StoragePath) -> Iterator[None]:
-    """A full disk or a missing bucket is the user's to mend."""
+    """Turns a failure to write, such as a full disk, into a `StoryrayError`."""
     try:
         yield
     except OSError as error:
@@ -156,12 +156,12 @@ def writing(path: StoragePath) -> Iterator[None]:
 def size_of(file: StoragePath) -> int:
     if isinstance(file, Path):
         return file.stat().st_size
-    with file._reached() as (filesystem, path):
+    with file._connect() as (filesystem, path):
         return int(filesystem.size(path))
 
 
 def locate(path: "str | StoragePath") -> StoragePath:
-    """A folder comes back absolute, since Ray's workers change directory."""
+    """Parses a path or a URI. A path is made absolute, since Ray's workers change directory."""
     if not (match := _URI.fullmatch(text := str(path))):
         return Path(text).expanduser().resolve()
     parts = urlsplit(text)

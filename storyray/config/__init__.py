@@ -1,1 +1,1 @@
-"""How settings are declared and loaded, and those that both systems share."""
+"""Declares and loads settings, and defines those that both systems share."""

@@ -1,4 +1,4 @@
-"""Upper limits that catch a slip of the keyboard.
+"""Upper limits that catch typing mistakes in settings.
 
 They are checked when training starts, and are not bounds of the settings themselves, so that a
 stored run opens whatever its settings are.
@@ -18,7 +18,7 @@ LIMITS = {
     "runners": 4096,
     "threads": 1024,
 }
-"""By the last part of a setting's key."""
+"""The limits, by the last part of a setting's key."""
 
 
 def check_limits(settings: Settings, has_trained: bool) -> None:

@@ -1,7 +1,6 @@
-"""Recipes and `key=value` overrides in, checked settings out."""
+"""Turns YAML files and `key=value` overrides into validated settings."""
 
 import difflib
-import logging
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -20,10 +19,9 @@ from storyray.storage import StoragePath, locate, size_of
 S = TypeVar("S", bound=Section)
 Layer = tuple[str, Mapping[str, Any]]  # where some settings come from, and their values
 
-log = logging.getLogger(__name__)
 
 MAX_RECIPE_BYTES = 64 * 1024
-_A_REWARD = "rewards.NAME"
+_REWARD_KEY = "rewards.NAME"
 
 
 def stored_values(file: StoragePath) -> dict[str, Any]:
@@ -31,8 +29,8 @@ def stored_values(file: StoragePath) -> dict[str, Any]:
     return read_document(str(file), None, None, "recipe")[1]
 
 
-def stored_settings(kind: type[S], file: StoragePath) -> S:
-    return build(kind, flatten_values(kind, stored_values(file), f"{file}: "))
+def stored_settings(cls: type[S], file: StoragePath) -> S:
+    return build(cls, flatten_values(cls, stored_values(file), f"{file}: "))
 
 
 def parse_override(override: str) -> tuple[str, Any]:
@@ -43,15 +41,15 @@ def parse_override(override: str) -> tuple[str, Any]:
 
 
 def replace(settings: S, changes: Mapping[str, Any]) -> S:
-    """A copy with the dotted keys of `changes` set."""
+    """Returns a copy of `settings` with the dotted keys of `changes` set."""
     return build(
         type(settings), overlay(flatten(settings), flatten_values(type(settings), changes))
     )
 
 
 def overlay(flat: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """A reward that is set to null is taken away."""
-    removed = [key for key in changes if as_declared(key) == _A_REWARD]
+    """Applies `changes` to flat settings. Setting a reward to null removes it."""
+    removed = [key for key in changes if as_declared(key) == _REWARD_KEY]
     for name in removed:
         if not any(key.startswith(f"{name}.") for key in flat):
             raise StoryrayError(f"{name} is null, and there is no such reward to take away.")
@@ -68,7 +66,7 @@ def to_yaml(settings: Settings) -> str:
 
 
 def declared_fields(section: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
-    """Every setting's dotted key and declaration. NAME stands for a name that a recipe chooses."""
+    """Yields each setting's dotted key and field. NAME stands for the name of a reward."""
     for name, field in section.model_fields.items():
         if isinstance(field.default, Section):
             yield from declared_fields(type(field.default), f"{prefix}{name}.")
@@ -79,24 +77,24 @@ def declared_fields(section: type[BaseModel], prefix: str = "") -> Iterator[tupl
 
 
 def as_declared(key: str) -> str:
-    return re.sub(r"^rewards\.[^.]+", _A_REWARD, key)
+    """Replaces the name of a reward in `key` with NAME."""
+    return re.sub(r"^rewards\.[^.]+", _REWARD_KEY, key)
 
 
 class _Loader(yaml.SafeLoader):
-    """Refuses a key given twice, of which YAML would silently keep the last, and aliases that
-    would expand to more than a file of the largest size could hold."""
+    """Refuses duplicate keys, which YAML would let pass, and aliases that expand too far."""
 
     def construct_document(self, node: yaml.Node) -> Any:
-        waiting = [node]
+        pending = [node]
         for _ in range(MAX_RECIPE_BYTES):
-            if not waiting:
+            if not pending:
                 return super().construct_document(node)
-            match last := waiting.pop():
+            match last := pending.pop():
                 case yaml.MappingNode():
-                    waiting += [part for pair in last.value for part in pair]
+                    pending += [part for pair in last.value for part in pair]
                 case yaml.SequenceNode():
-                    waiting += last.value
-            if len(waiting) > MAX_RECIPE_BYTES:
+                    pending += last.value
+            if len(pending) > MAX_RECIPE_BYTES:
                 break
         raise yaml.MarkedYAMLError(None, None, "its aliases expand too far", node.start_mark)
 
@@ -104,9 +102,8 @@ class _Loader(yaml.SafeLoader):
         names = [key.value for key, _ in node.value]
         for index, (key, _) in enumerate(node.value):
             if key.value in names[:index]:
-                raise yaml.MarkedYAMLError(
-                    None, None, f"'{key.value}' is set twice", key.start_mark
-                )
+                problem = f"'{key.value}' is set twice"
+                raise yaml.MarkedYAMLError(None, None, problem, key.start_mark)
         return super().construct_mapping(node, deep)
 
 
@@ -127,9 +124,9 @@ def _parse(text: str | bytes, source: str) -> Any:
 
 
 def read_document(
-    name: str, folder: StoragePath | None, bundled: Path | None, kind: str
+    name: str, folder: StoragePath | None, bundled: Path | None, noun: str
 ) -> tuple[StoragePath, dict[str, Any]]:
-    """A `bundled` file by its bare name, or a YAML file that is relative to `folder`."""
+    """Reads a `bundled` file by its bare name, or else a YAML file relative to `folder`."""
     names = sorted(path.stem for path in bundled.glob("*.yaml")) if bundled else []
     if bundled and name in names:
         path: StoragePath = bundled / f"{name}.yaml"
@@ -137,46 +134,56 @@ def read_document(
         path = locate(name if folder is None or "://" in name else folder / name)
     if not path.is_file():
         raise StoryrayError(
-            f"There is no {kind} '{name}'.{suggest(name, names)} "
+            f"There is no {noun} '{name}'.{suggest(name, names)} "
             f"Give a YAML file or one of: {', '.join(names)}."
         )
     if size_of(path) > MAX_RECIPE_BYTES:
-        raise StoryrayError(f"{path} is too large for a {kind} ({MAX_RECIPE_BYTES} bytes at most).")
+        raise StoryrayError(f"{path} is too large for a {noun} ({MAX_RECIPE_BYTES} bytes at most).")
     document = _parse(path.read_bytes(), str(path)) or {}
     if not isinstance(document, dict):
-        raise StoryrayError(f"{path} is not a {kind}: it should map settings to values.")
+        raise StoryrayError(f"{path} is not a {noun}: it should map settings to values.")
     return path, document
 
 
 def flatten_values(
-    kind: type[Section],
+    cls: type[Section],
     values: Mapping[str, Any],
     source: str = "",
     prefix: str = "",
     systems: Mapping[str, type[Section]] = {},
 ) -> dict[str, Any]:
-    """Flattens `values` to dotted keys, and refuses a key that is not a setting of `kind`.
+    """Flattens `values` to dotted keys, and refuses a key that is not a setting of `cls`.
 
     The error names whichever of `systems` has that key.
     """
-    known = dict(declared_fields(kind))
+    known = dict(declared_fields(cls))
     flat = {}
     for name, value in values.items():
         key = f"{prefix}{name}"
-        general = as_declared(key)
-        inside = [key + k.removeprefix(general) for k in known if k.startswith(f"{general}.")]
-        removes = general == _A_REWARD and value is None and key != f"rewards.{DISCRIMINATOR}"
-        if general in known or removes:
+        declared_key = as_declared(key)
+        inside = [
+            key + k.removeprefix(declared_key) for k in known if k.startswith(f"{declared_key}.")
+        ]
+        removes = (
+            declared_key == _REWARD_KEY and value is None and key != f"rewards.{DISCRIMINATOR}"
+        )
+        if declared_key in known or removes:
             flat[key] = value
         elif inside and isinstance(value, Mapping | None):
-            flat |= flatten_values(kind, value or {}, source, f"{key}.", systems)
+            flat |= flatten_values(cls, value or {}, source, f"{key}.", systems)
         elif inside:
             raise StoryrayError(f"{source}'{key}' is a section. Set one of: {', '.join(inside)}.")
         else:
             others = [
-                name for name, other in systems.items() if general in dict(declared_fields(other))
+                name
+                for name, other in systems.items()
+                if declared_key in dict(declared_fields(other))
             ]
-            hint = f" It belongs to the {others[0]} system." if others else suggest(general, known)
+            hint = (
+                f" It belongs to the {others[0]} system."
+                if others
+                else suggest(declared_key, known)
+            )
             raise StoryrayError(f"{source}There is no setting '{key}'.{hint}")
     return flat
 
@@ -189,23 +196,20 @@ def suggest(wrong: str, choices: Iterable[str]) -> str:
         meanings.setdefault(leaf, []).append(choice)
         meanings |= {choice: [choice]} | ({section: [section]} if section else {})
     close = difflib.get_close_matches(wrong.lower(), meanings, n=1)
-    return (
-        " Did you mean " + " or ".join(f"'{key}'" for key in meanings[close[0]]) + "?"
-        if close
-        else ""
-    )
+    return f" Did you mean {' or '.join(map(repr, meanings[close[0]]))}?" if close else ""
 
 
-def build(kind: type[S], flat: Mapping[str, Any]) -> S:
+def build(cls: type[S], flat: Mapping[str, Any]) -> S:
+    """Validates settings with dotted keys. The error lists every problem."""
     nested: dict[str, Any] = {}
     for key, value in flat.items():
         *sections, name = key.split(".")
-        place = nested
+        node = nested
         for section in sections:
-            place = place.setdefault(section, {})
-        place[name] = value
+            node = node.setdefault(section, {})
+        node[name] = value
     try:
-        return kind.model_validate(nested)
+        return cls.model_validate(nested)
     except ValidationError as error:
         problems = []
         for problem in error.errors():

@@ -1,4 +1,4 @@
-"""The list of settings for people to read, made from their declarations."""
+"""Lists the settings for people to read, from their declarations."""
 
 import json
 import textwrap
@@ -31,12 +31,8 @@ def markdown_table(name: str, settings: Section) -> str:
 def _entries(settings: Section) -> Iterator[tuple[str, str, str, str]]:
     values = flatten(settings)
     for key, field in declared_fields(type(settings)):
-        yield (
-            key,
-            json.dumps(values.get(key, field.default)).strip('"'),
-            _allowed(field),
-            str(field.description),
-        )
+        value = json.dumps(values.get(key, field.default)).strip('"')
+        yield key, value, _allowed(field), str(field.description)
 
 
 def _allowed(field: FieldInfo) -> str:

@@ -1,4 +1,4 @@
-"""The rewards that a recipe lists, each under a name of its choosing."""
+"""The settings of the rewards that a recipe lists, each under a name that the user chooses."""
 
 import re
 from collections.abc import Collection, Mapping
@@ -16,9 +16,9 @@ _NAME = re.compile(r"[^\W\d][\w-]{0,39}")
 
 class Reward(Section):
     weight: float = 1.0
-    """In the sum of the rewards. Below 0 it is a penalty, and at 0 it is only logged."""
+    """The weight in the sum of rewards. Below 0 it is a penalty, and at 0 it is only logged."""
     function: str | None = None
-    """Yours, as `module:name`. It takes a list of texts, and returns a number for each."""
+    """Your function, as `module:name`. It takes a list of texts, and returns a number for each."""
     classifier: str | None = Field(None, min_length=1)
     """A Hugging Face text classifier's name or folder, in place of a function."""
     label: str | None = Field(None, coerce_numbers_to_str=True)
@@ -32,9 +32,8 @@ class Reward(Section):
     @classmethod
     def _names_a_function(cls, value: str | None) -> str | None:
         if value is not None and not _FUNCTION.fullmatch(value):
-            raise ValueError(
-                "Write it as module:name, such as my_rewards:brevity for my_rewards.py"
-            )
+            example = "my_rewards:brevity for my_rewards.py"
+            raise ValueError(f"Write it as module:name, such as {example}")
         return value
 
 
@@ -44,7 +43,7 @@ class EndingReward(Reward):
 
 
 def check_rewards(rewards: Mapping[str, Reward], taken: Collection[str] = ()) -> None:
-    """For rewards of the user's own. `taken` are the names of a system's built-in terms."""
+    """Validates the user's own rewards. `taken` are the names of the system's built-in terms."""
     for name, reward in rewards.items():
         if name in taken or name.endswith(("_high", "_before")) or not _NAME.fullmatch(name):
             raise ValueError(f"'{name}' cannot name a reward. Choose another short word")

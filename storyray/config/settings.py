@@ -14,14 +14,14 @@ class TimeoutSettings(Section):
     wait_seconds: float = Field(900, gt=0)
     """How long to wait for resources that are busy or still being started."""
     stall_seconds: float = Field(30, gt=0)
-    """Actors that owe an answer for this long, and use no processor, are restarted."""
+    """An actor is restarted if it gives no answer and uses no CPU for this long."""
 
 
 class LoggingSettings(Section):
     every: int = Field(10, ge=1)
-    """Steps that one row of metrics averages."""
+    """The number of steps that one row of metrics averages."""
     validations: int = Field(10, ge=1)
-    """Times in each pre-training phase that held-out figures are measured."""
+    """How many times validation runs in each pre-training phase."""
     checkpoint_seconds: float = Field(120, ge=0)
     """The time between checkpoints. Each phase also ends with one."""
 
@@ -45,7 +45,7 @@ class Settings(Section):
 
 
 def seconds_to_stall(settings: Settings) -> float:
-    """An actor that waits for a reward function is idle too, and the function has its own limit."""
+    """Returns the stall timeout, plus the time that an actor may wait for reward functions."""
     rewards = settings.own_rewards.values()
     return settings.resources.stall_seconds + sum(reward.timeout for reward in rewards)
 

@@ -1,1 +1,1 @@
-"""Users' files in, stories and tokens out."""
+"""Reads users' files into stories, splits the stories, and tokenises them."""

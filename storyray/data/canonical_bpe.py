@@ -1,9 +1,9 @@
-"""Which BPE tokens can stand next to each other.
+"""Finds the pairs of BPE tokens that the tokenizer would never put next to each other.
 
-A generator could write "cat" as c + at, which the tokenizer never does. A discriminator would
-learn that tell, and the same text would score differently by who wrote it. A sequence is the
-tokenizer's own spelling exactly when each of its adjacent pairs is, so a table of pairs rules
-the tell out, and rollouts need no trip through text.
+A generator could write "cat" as c + at, which the tokenizer never does. A discriminator would learn
+to spot that, and the same text would score differently depending on who wrote it. A sequence is
+canonical exactly when each adjacent pair is. So banning pairs keeps every sample canonical, and
+rollouts never need to be decoded and encoded again.
 """
 
 from collections import defaultdict
@@ -16,7 +16,7 @@ Merge = tuple[int, int, int]  # left, right, merged
 
 
 def banned_pairs(merges: Sequence[Merge], rows: int, columns: int) -> NDArray[np.bool_]:
-    """[a, b] is true where BPE, given the text of a then b, would merge across their border."""
+    """Returns a table that is true at [a, b] if BPE would merge across the border of a and b."""
     right_edges, left_edges = _edges(merges, rows, side=1), _edges(merges, columns, side=0)
     table = np.zeros((rows, columns), dtype=np.bool_)
     for rank, (left, right, _) in enumerate(merges):
@@ -29,7 +29,7 @@ def banned_pairs(merges: Sequence[Merge], rows: int, columns: int) -> NDArray[np
 
 
 def _edges(merges: Sequence[Merge], tokens: int, side: int) -> dict[int, list[tuple[int, int]]]:
-    """For each piece: the tokens at whose edge it lies as they form, and until which rank."""
+    """Maps each piece to the tokens that have it at one edge as they form, and until which rank."""
     made_by = {merge[2]: rank for rank, merge in enumerate(merges)}
     edges = defaultdict(list)
     for token in range(tokens):

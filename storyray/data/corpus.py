@@ -16,13 +16,12 @@ from storyray.data.tokens import PAD, START
 
 Indices = NDArray[np.int64]
 
-
-_LONGEST_AUTOMATIC_ENDING = 128
+_MAX_FITTED_ENDING_TOKENS = 128
 
 
 @dataclass(frozen=True)
 class Corpus:
-    """Sentences are numbered through the whole corpus."""
+    """Tokenised stories. An argument named `sentences` holds indices into all their sentences."""
 
     tokens: NDArray[np.uint16 | np.uint32]
     sentence_starts: Indices  # [sentences + 1], into tokens
@@ -30,12 +29,12 @@ class Corpus:
 
     @classmethod
     def encode(cls, batches: Iterable[Sequence[Sequence[str]]], tokenizer: Tokenizer) -> "Corpus":
-        """Takes batches of stories, each a list of sentences."""
+        """Tokenises batches of stories, where a story is a list of sentences."""
         tokens, sentence_sizes, story_sizes = [], [np.zeros(1, int)], [np.zeros(1, int)]
-        kind = np.uint16 if len(tokenizer) <= 2**16 else np.uint32
+        dtype = np.uint16 if len(tokenizer) <= 2**16 else np.uint32
         for stories in batches:
             sentences = tokenizer.encode(list(chain.from_iterable(stories)))
-            tokens.append(np.fromiter(chain.from_iterable(sentences), kind))
+            tokens.append(np.fromiter(chain.from_iterable(sentences), dtype))
             sentence_sizes.append(np.fromiter(map(len, sentences), int))
             story_sizes.append(np.fromiter(map(len, stories), int))
         starts = (np.concatenate(sizes).cumsum() for sizes in (sentence_sizes, story_sizes))
@@ -46,7 +45,7 @@ class Corpus:
 
     @property
     def endings(self) -> Indices:
-        """Each story's last sentence."""
+        """The index of each story's last sentence."""
         return self.story_starts[1:] - 1
 
     def lengths(self, sentences: Indices) -> Indices:
@@ -57,30 +56,30 @@ class Corpus:
         return self.sentence_starts[sentences] - self.sentence_starts[first]
 
     def targets(self, sentences: Indices, limit: int | None = None) -> Tensor:
-        """[B, T]: the sentences, cut at `limit` tokens just as a sampler's endings are."""
+        """Returns the sentences as [B, T], cut at `limit` tokens as a sampler's endings are."""
         return self._gather(self.sentence_starts[sentences], self.lengths(sentences))[:, :limit]
 
     def contexts(self, sentences: Indices, limit: int | Indices) -> Tensor:
-        """[B, S]: the last `limit` tokens before each sentence."""
+        """Returns START and the last `limit` tokens before each sentence, as [B, S]."""
         sizes = np.minimum(self.context_lengths(sentences), limit)
         return F.pad(
             self._gather(self.sentence_starts[sentences] - sizes, sizes), (1, 0), value=START
         )
 
     def batches(self, sentences: Indices, size: int, limit: int) -> Iterator[tuple[Tensor, Tensor]]:
-        """Contexts of at most `limit` tokens with their whole targets, `size` at a time."""
+        """Yields batches of contexts, cut to `limit` tokens, with their whole targets."""
         for start in range(0, len(sentences), size):
             part = sentences[start : start + size]
             yield self.contexts(part, limit), self.targets(part)
 
     def whole_sentences_before(self, sentences: Indices, limit: int) -> Indices:
-        """The length of each context, once cut to the whole sentences that fit in `limit`."""
+        """Returns each context's length when it is cut to the whole sentences within `limit`."""
         earliest = self.sentence_starts[sentences] - self.context_lengths(sentences).clip(max=limit)
         first: Indices = self.sentence_starts[np.searchsorted(self.sentence_starts, earliest)]
         return self.sentence_starts[sentences] - first
 
     def token_counts(self, vocabulary: int) -> Tensor:
-        """[V]. In parts, because counting makes an array four times the size of the tokens."""
+        """Counts each token, as [V]. It works in parts, since `bincount` copies to int64."""
         parts = np.array_split(self.tokens, 1 + len(self.tokens) // 2**22)
         return torch.from_numpy(np.sum([np.bincount(p, minlength=vocabulary) for p in parts], 0))
 
@@ -94,13 +93,15 @@ class Corpus:
 
 
 def encode_contexts(contexts: Sequence[Sequence[str]], tokenizer: Tokenizer, limit: int) -> Tensor:
-    """[B, S] for contexts that have no ending yet."""
+    """Tokenises contexts that have no ending yet, as [B, S]."""
     corpus = Corpus.encode([[[*context, ""] for context in contexts]], tokenizer)
     return corpus.contexts(corpus.endings, limit)
 
 
 @dataclass(frozen=True)
 class HeldOut:
+    """The validation or test stories, as text and as tokens."""
+
     stories: list[list[str]]
     corpus: Corpus
 
@@ -115,12 +116,13 @@ class HeldOut:
 
 @dataclass(frozen=True)
 class Splits:
-    """Validation is watched during training. Test is measured once, for each finished model."""
+    """A run's stories. Validation is measured during training, and test once for each model."""
 
     train: Corpus
     validation: HeldOut
     test: HeldOut
 
     def fitting_ending_length(self) -> int:
+        """Returns the number of tokens that 99.9% of the training endings fit in."""
         lengths = self.train.lengths(self.train.endings)
-        return min(math.ceil(np.quantile(lengths, 0.999)), _LONGEST_AUTOMATIC_ENDING)
+        return min(math.ceil(np.quantile(lengths, 0.999)), _MAX_FITTED_ENDING_TOKENS)

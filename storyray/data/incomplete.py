@@ -1,4 +1,4 @@
-"""Leaving out the few rows of a file that lack a part of their story."""
+"""Leaves out the few rows of a file that lack a part of their story."""
 
 import logging
 from collections.abc import Generator, Iterable
@@ -10,12 +10,12 @@ from storyray.errors import StoryrayError
 
 log = logging.getLogger(__name__)
 
-_ROWS_THAT_DECIDE = 10_000
+_MIN_ROWS_CHECKED = 10_000
 
 
 @dataclass(frozen=True)
 class Incomplete:
-    """What a reader gives in place of a story that has a part missing."""
+    """What a reader yields in place of a story that has a part missing."""
 
     problem: str
     """The file, the row and what is missing."""
@@ -23,24 +23,24 @@ class Incomplete:
 
 def leave_out(
     rows: Iterable[Story | Incomplete],
-    described: str = "rows that lack a part of their story",
+    description: str = "rows that lack a part of their story",
     cure: str = "Correct or delete such rows.",
-    share: float = 0.05,
+    max_share: float = 0.05,
 ) -> Generator[Story, None, None]:
-    """The stories, with a count of the rest. More than `share` suggest that the file is misread."""
-    first, left, total = "", 0, 0
+    """Yields the stories and counts the other rows. Too many of those suggest a misread file."""
+    first, skipped, total = "", 0, 0
     with suppress(GeneratorExit):  # a caller that has had enough stories still gets the count
         for total, row in enumerate(rows, start=1):
             if isinstance(row, Story):
                 yield row
                 continue
-            first, left = first or row.problem, left + 1
-            if left > share * max(total, _ROWS_THAT_DECIDE):
+            first, skipped = first or row.problem, skipped + 1
+            if skipped > max_share * max(total, _MIN_ROWS_CHECKED):
                 break
-        if left > share * total:
+        if skipped > max_share * total:
             raise StoryrayError(
-                f"{first}. {cure} At most {100 * share:g}% can be left out, and there are {left} "
-                f"among the first {total}."
+                f"{first}. {cure} At most {100 * max_share:g}% can be left out, and there are "
+                f"{skipped} among the first {total}."
             )
-    if left:
-        log.warning(f"Left out {left} of {total} {described}. The first is {first}.")
+    if skipped:
+        log.warning(f"Left out {skipped} of {total} {description}. The first is {first}.")

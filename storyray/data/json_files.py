@@ -1,4 +1,4 @@
-"""JSON Lines and JSON arrays, read a record at a time, so that a file can be of any size."""
+"""Reads JSON Lines and JSON arrays a record at a time, so that a file can be of any size."""
 
 import json
 import re
@@ -6,15 +6,15 @@ from collections.abc import Iterator
 from itertools import count
 from typing import Any, TextIO
 
-from storyray.data.story import MAX_ROW_CHARACTERS, bounded_lines, require_decoded, row_too_long
+from storyray.data import story
 from storyray.errors import StoryrayError
 
-_AHEAD = MAX_ROW_CHARACTERS + 100  # so that only a record that is too long is ever cut short
+_AHEAD = story.MAX_ROW_CHARACTERS + 100  # so that only an overlong record is ever cut short
 _PUNCTUATION = re.compile(r"\s*(\[\s*\]|.?)\s*")
 
 
 def json_records(file: TextIO, name: str, whole: bool) -> Iterator[tuple[str, Any]]:
-    """Each record, after where it is. `whole` says that the file's name promises one array."""
+    """Yields each record with its origin. `whole` says that the file is named as one array."""
     start = file.read(_AHEAD).lstrip()
     file.seek(0)
     if re.match(r"\{[ \t]*\n", start):
@@ -31,11 +31,10 @@ def json_records(file: TextIO, name: str, whole: bool) -> Iterator[tuple[str, An
 
 
 def _lines(file: TextIO, name: str) -> Iterator[tuple[str, Any]]:
-    for number, line in enumerate(bounded_lines(file), start=1):
+    for number, line in enumerate(story.bounded_lines(file), start=1):
         origin = f"{name}, line {number}"
-        if len(line) > MAX_ROW_CHARACTERS:
-            raise row_too_long(origin)
-        require_decoded(line, origin)
+        story.require_short_row(len(line), origin)
+        story.require_decoded(line, origin)
         if text := line.lstrip("\ufeff").rstrip():
             try:
                 yield origin, json.loads(text)
@@ -49,24 +48,22 @@ def _array_items(file: TextIO, name: str) -> Iterator[tuple[str, Any]]:
         if len(text) - start < _AHEAD and (more := file.read(_AHEAD)):
             lines_passed += text.count("\n", 0, start)
             text, start = text[start:] + more, 0
-        origin, before = f"{name}, row {number}", _PUNCTUATION.match(text, start)
-        assert before is not None
+        origin, separator = f"{name}, row {number}", _PUNCTUATION.match(text, start)
+        assert separator is not None
         try:
-            if before[1].endswith("]") and before.end() == len(text):
+            if separator[1].endswith("]") and separator.end() == len(text):
                 return
-            if before[1] != ("[" if number == 1 else ","):
-                raise json.JSONDecodeError("Expecting ',' or a last ']'", text, before.start(1))
-            record, end = decoder.raw_decode(text, before.end())
+            if separator[1] != ("[" if number == 1 else ","):
+                raise json.JSONDecodeError("Expecting ',' or a last ']'", text, separator.start(1))
+            record, end = decoder.raw_decode(text, separator.end())
         except json.JSONDecodeError as error:
             reached = len(text) if error.msg.startswith("Unterminated") else error.pos
-            if reached - start > MAX_ROW_CHARACTERS:
-                raise row_too_long(origin) from None
+            story.require_short_row(reached - start, origin)
             raise _invalid(error, f"{name}, line {lines_passed + error.lineno}") from None
         except (RecursionError, ValueError) as error:
             raise _invalid(error, origin) from None
-        if end - start > MAX_ROW_CHARACTERS:
-            raise row_too_long(origin)
-        require_decoded(text[start:end], origin)
+        story.require_short_row(end - start, origin)
+        story.require_decoded(text[start:end], origin)
         yield origin, record
         start = end
 

@@ -1,4 +1,4 @@
-"""Which columns of a table hold the story."""
+"""Works out which columns of a table hold the story, and reads a row by them."""
 
 import re
 from collections.abc import Sequence
@@ -31,7 +31,7 @@ class MissingColumn(StoryrayError):
 
 
 def role_of(column: str) -> tuple[str, int] | None:
-    """What a column holds and its number, whatever its case, spaces and underscores."""
+    """Returns a column's role and number, ignoring its case, spaces and underscores."""
     for role, pattern in _ROLES.items():
         if match := pattern.fullmatch(plain_name(column)):
             return role, int(match[1] or 1)
@@ -44,7 +44,7 @@ def plain_name(column: str) -> str:
 
 @dataclass(frozen=True)
 class Layout:
-    """Places in a row, by role."""
+    """The indices of a table's columns, by role."""
 
     columns: Sequence[str]
     sentences: Sequence[int]
@@ -54,67 +54,65 @@ class Layout:
     answer: int | None
     topic: int | None
     pair: int | None
-    """Both candidates as a list, as `data show` prints them."""
-    doubtful: Sequence[int]
+    """A column with both candidates as a list, as `data show` prints them."""
+    possible_endings: Sequence[int]
     """Unknown columns that may be the ending under another name."""
 
     @classmethod
     def of(cls, columns: Sequence[str], origin: str) -> "Layout":
-        found: dict[str, list[tuple[int, int]]] = {role: [] for role in _ROLES}
-        for place, column in enumerate(columns):
+        by_role: dict[str, list[tuple[int, int]]] = {role: [] for role in _ROLES}
+        for index, column in enumerate(columns):
             if role := role_of(column):
-                found[role[0]].append((role[1], place))
-        if found["sentence"]:
-            found["whole"] = []  # beside sentence columns, "story" is an id or a copy
-        if len(found["whole"]) > 1:
-            listed = " and ".join(repr(columns[place]) for _, place in found["whole"])
+                by_role[role[0]].append((role[1], index))
+        if by_role["sentence"]:
+            by_role["whole"] = []  # beside sentence columns, "story" is an id or a copy
+        if len(by_role["whole"]) > 1:
+            listed = " and ".join(repr(columns[index]) for _, index in by_role["whole"])
             raise StoryrayError(f"{origin}: {listed} could each be the story. Rename all but one.")
-        places = {}
-        for name, numbered in found.items():
+        indices = {}
+        for name, numbered in by_role.items():
             numbers = sorted(number for number, _ in numbered)
-            places[name] = [place for _, place in sorted(numbered)]
-            if numbers and (numbers[0] > 1 or numbers != list(range(numbers[0], numbers[-1] + 1))):
-                listed = ", ".join(repr(columns[place]) for place in places[name])
+            indices[name] = [index for _, index in sorted(numbered)]
+            first = 0 if 0 in numbers else 1
+            if numbers != list(range(first, first + len(numbers))):
+                listed = ", ".join(repr(columns[index]) for index in indices[name])
                 raise MissingColumn(f"{origin}: a column is missing or doubled among {listed}.")
-        if not places["sentence"] and not places["whole"]:
+        if not indices["sentence"] and not indices["whole"]:
             listed = ", ".join(repr(column[:40]) for column in columns[:10])
             raise MissingColumn(f"{origin}: no story among the columns {listed}. {EXPECTED}")
-        if len(places["candidate"]) != 2 and (places["candidate"] or places["answer"]):
+        if len(indices["candidate"]) != 2 and (indices["candidate"] or indices["answer"]):
             raise MissingColumn(f"{origin}: Story Cloze items need two candidate columns.")
-        whole, ending, answer = (next(iter(places[n]), None) for n in ("whole", "ending", "answer"))
+        whole, ending, answer = (
+            next(iter(indices[n]), None) for n in ("whole", "ending", "answer")
+        )
         names = list(map(plain_name, columns))
 
         def named(*options: str) -> int | None:
             return next((names.index(name) for name in options if name in names), None)
 
-        pair, closed = named("candidates", "endings"), places["candidate"] or ending is not None
-        if answer is None and (places["candidate"] or pair is not None):
-            answer = named("answer", "label")
-        unknown = () if closed else (n for n, column in enumerate(columns) if not role_of(column))
-        return cls(
-            columns,
-            places["sentence"],
-            whole,
-            ending,
-            places["candidate"],
-            answer,
-            named("topic"),
-            pair,
-            [place for place in unknown if _LIKE_AN_ENDING.search(names[place])],
+        pair, has_ending = (
+            named("candidates", "endings"),
+            indices["candidate"] or ending is not None,
         )
+        if answer is None and (indices["candidate"] or pair is not None):
+            answer = named("answer", "label")
+        unknown = () if has_ending else (n for n, name in enumerate(columns) if not role_of(name))
+        possible = [index for index in unknown if _LIKE_AN_ENDING.search(names[index])]
+        sentences, candidates, topic = indices["sentence"], indices["candidate"], named("topic")
+        return cls(columns, sentences, whole, ending, candidates, answer, topic, pair, possible)
 
     @property
     def width(self) -> int:
-        """Cells that a row needs, to reach every column that is read."""
-        single = (place or 0 for place in (self.whole, self.ending, self.answer))
+        """The number of cells that a row needs to reach every required column."""
+        single = (index or 0 for index in (self.whole, self.ending, self.answer))
         return 1 + max(*self.sentences, *self.candidates, *single)
 
     @property
-    def places(self) -> list[int]:
-        """Of all the columns that are read."""
+    def indices(self) -> list[int]:
+        """The indices of all the columns that are read."""
         single = (self.whole, self.ending, self.answer, self.topic, self.pair)
-        every = {*self.sentences, *self.candidates, *self.doubtful, *single}
-        return sorted(place for place in every if place is not None)
+        every = {*self.sentences, *self.candidates, *self.possible_endings, *single}
+        return sorted(index for index in every if index is not None)
 
     def story(
         self, row: Sequence[Any], origin: str, split_text: SentenceSplitter
@@ -136,9 +134,9 @@ class Layout:
     def _sentences(
         self, row: Sequence[Any], origin: str, split_text: SentenceSplitter
     ) -> list[str]:
-        """Empty cells at the end make a shorter story."""
+        """Returns the row's sentences. Empty cells at the end make a shorter story."""
         if self.whole is None:
-            cells = [row[place] for place in self.sentences]
+            cells = [row[index] for index in self.sentences]
         elif not isinstance(cells := row[self.whole], list):
             text = _text(cells, self.columns[self.whole], origin)
             if _PRINTED_LIST.fullmatch(text):
@@ -167,39 +165,44 @@ class Layout:
             return "the ending"
         return None if sentences or ending else "the story"
 
-    def _add_ending(self, sentences: list[str], ending: str, told: list[str]) -> None:
+    def _add_ending(self, sentences: list[str], ending: str, parts: list[str]) -> None:
         # Any other column but a context may hold the whole story already.
         is_context = self.whole is not None and plain_name(self.columns[self.whole]) == "context"
-        if sentences[-len(told) :] == told and not is_context:
-            del sentences[-len(told) :]
+        if sentences[-len(parts) :] == parts and not is_context:
+            del sentences[-len(parts) :]
         sentences.append(ending)
 
     def _require_no_other_ending(self, row: Sequence[Any], origin: str) -> None:
-        for place in (place for place in self.doubtful if place < len(row)):
-            if isinstance(cell := row[place], str) and " " in cell and is_terminated(cell.strip()):
+        for index in self.possible_endings:
+            cell = _cell(row, index)
+            if isinstance(cell, str) and " " in cell and is_terminated(cell.strip()):
                 raise StoryrayError(
-                    f"{origin}: the column {self.columns[place]!r} holds a sentence, and would not "
+                    f"{origin}: the column {self.columns[index]!r} holds a sentence, and would not "
                     "be read. Name it 'ending' if it ends the story, and 'notes' if it does not."
                 )
 
     def _candidates(self, row: Sequence[Any], origin: str) -> tuple[str, ...]:
-        cells = [row[place] for place in self.candidates]
-        match row[self.pair] if self.pair is not None and self.pair < len(row) else None:
+        cells = [row[index] for index in self.candidates]
+        match _cell(row, self.pair):
             case [str(), str()] as both:
                 cells = list(both)
         return tuple(_text(cell, "a candidate ending", origin) for cell in cells)
 
     def _topic(self, row: Sequence[Any], origin: str) -> str:
-        """A column of that name that holds lists or records is some other column."""
-        cell = None if self.topic is None or self.topic >= len(row) else row[self.topic]
+        """Returns the topic. A `topic` column that holds lists or records is ignored."""
+        cell = _cell(row, self.topic)
         return _text(cell, "the topic", origin) if isinstance(cell, str | int) else ""
 
     def _answer(self, row: Sequence[Any], origin: str) -> int | None:
-        label = "" if self.answer is None else _text(row[self.answer], "the answer", origin)
+        label = _text(_cell(row, self.answer), "the answer", origin)
         if label and not re.fullmatch(r"[12]([.,]0*)?", label):
             hint = " Labels of 0 and 1 need 1 added." if label == "0" else ""
             raise StoryrayError(f"{origin}: the answer is {label[:40]!r}, not 1 or 2.{hint}")
         return int(label[0]) if label else None
+
+
+def _cell(row: Sequence[Any], index: int | None) -> Any:
+    return row[index] if index is not None and index < len(row) else None
 
 
 def _text(cell: Any, name: str, origin: str) -> str:

@@ -1,4 +1,4 @@
-"""Plain text: a story on each line, or stories with blank lines between them."""
+"""Reads plain text: a story on each line, or stories with blank lines between them."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby, islice
@@ -6,20 +6,20 @@ from statistics import fmean
 from typing import TextIO
 
 from storyray.data.sentences import SentenceSplitter, is_terminated
-from storyray.data.story import Story, bounded_lines, clean, require_short
+from storyray.data.story import Story, bounded_lines, clean, require_short_story
 from storyray.errors import StoryrayError
 
-_LINES_THAT_DECIDE = 200
-_GROUP = 8  # lines
+_SAMPLE_LINES = 200
+_MAX_GROUP_LINES = 8
 
 
 def read_plain(file: TextIO, name: str, split_text: SentenceSplitter) -> Iterator[Story]:
-    first = _blocks(islice(_lines(file, name), _LINES_THAT_DECIDE))
+    first = _blocks(islice(_lines(file, name), _SAMPLE_LINES))
     sample = [[text for _, text in block] for block in first]
     file.seek(0)
-    several = [len(split_text(text)) > 1 for block in sample for text in block]
-    wrapped = any(several) and _breaks_inside_sentences(sample)
-    if not wrapped and sum(several) >= len(several) / 2:
+    multi_sentence = [len(split_text(text)) > 1 for block in sample for text in block]
+    wrapped = any(multi_sentence) and _breaks_inside_sentences(sample)
+    if not wrapped and sum(multi_sentence) >= len(multi_sentence) / 2:
         if _falls_into_groups(sample):
             raise StoryrayError(
                 f"{name}, line 1: its lines have several sentences, and blank lines group them, so "
@@ -28,12 +28,12 @@ def read_plain(file: TextIO, name: str, split_text: SentenceSplitter) -> Iterato
         yield from (Story(tuple(split_text(text)), at) for at, text in _lines(file, name) if text)
         return
     for origin, texts in map(_one_story, _blocks(_lines(file, name))):
-        running = wrapped or len(texts) == 1
-        yield Story(tuple(split_text(" ".join(texts)) if running else texts), origin)
+        is_paragraph = wrapped or len(texts) == 1
+        yield Story(tuple(split_text(" ".join(texts)) if is_paragraph else texts), origin)
 
 
 def _breaks_inside_sentences(blocks: Sequence[Sequence[str]]) -> bool:
-    """Wrapped paragraphs end with a full stop, and most of the lines inside them do not."""
+    """Whether the blocks are wrapped paragraphs, whose inner lines mostly have no full stop."""
     inner = [is_terminated(text) for block in blocks for text in block[:-1]]
     if not inner:
         return False
@@ -44,21 +44,21 @@ def _breaks_inside_sentences(blocks: Sequence[Sequence[str]]) -> bool:
 
 
 def _falls_into_groups(blocks: Sequence[Sequence[str]]) -> bool:
-    """Stray blank lines would leave groups of all sizes."""
-    return len(blocks) > 2 and fmean(1 < len(block) <= _GROUP for block in blocks) > 0.8
+    """Whether nearly all blocks are a few lines long. Stray blank lines would give all sizes."""
+    return len(blocks) > 2 and fmean(1 < len(block) <= _MAX_GROUP_LINES for block in blocks) > 0.8
 
 
 def _blocks(lines: Iterable[tuple[str, str]]) -> Iterator[Iterator[tuple[str, str]]]:
-    """Each run of filled lines."""
+    """Yields each run of lines that are not blank."""
     return (group for filled, group in groupby(lines, key=lambda line: bool(line[1])) if filled)
 
 
 def _one_story(block: Iterator[tuple[str, str]]) -> tuple[str, list[str]]:
-    """Where it starts, and its lines. A file with no blank line is refused without being read."""
+    """Returns a block's origin and lines. An overlong block is refused before it is all read."""
     origin, first = next(block)
     texts, size = [first], len(first)
     for _, text in block:
-        require_short(size := size + len(text), origin)
+        require_short_story(size := size + len(text), origin)
         texts.append(text)
     return origin, texts
 

@@ -1,11 +1,11 @@
-"""From DATA to the tokenised training, validation and test sets of a run."""
+"""Turns DATA into the tokenised training, validation and test sets of a run."""
 
 import hashlib
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import chain, islice
+from itertools import chain, compress, islice
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +24,7 @@ from storyray.data.word_vectors import WordSpace
 from storyray.errors import StoryrayError
 from storyray.storage import StoragePath, public_name, writing
 
-_BATCH = 2000
+_BATCH_SIZE = 2000
 
 
 @dataclass(frozen=True)
@@ -33,8 +33,8 @@ class Stories:
 
     table: Any  # a datasets.Dataset
     fingerprint: str
-    """Of the stories as read, so the same stories in another file format have the same one."""
-    split: NDArray[np.int64]  # each story's place in SPLITS
+    """A hash of the stories as read, which does not depend on the format of their file."""
+    split: NDArray[np.int64]  # each story's index into SPLITS
     capped: bool
 
     def __len__(self) -> int:
@@ -54,12 +54,12 @@ class Stories:
         return ([sentence for story in batch for sentence in story] for batch in self._training())
 
     def describe(self) -> tuple[WordSpace, SeenSentences]:
-        """What evaluation needs to know of the training stories."""
+        """Returns the word vectors and the sentence hashes that evaluation needs."""
         space = WordSpace.learn(chain.from_iterable(self._training()))
         return space, SeenSentences.of(chain.from_iterable(self.training_sentences()))
 
     def part(self, split: str) -> list[list[str]]:
-        """The stories of one of SPLITS."""
+        """Returns the stories of one of SPLITS."""
         return list(self.table[np.flatnonzero(self.split == SPLITS.index(split))]["sentences"])
 
     def encode(self, tokenizer: Tokenizer) -> Splits:
@@ -69,11 +69,9 @@ class Stories:
         return Splits(Corpus.encode(self._training(), tokenizer), validation, test)
 
     def _training(self) -> Iterator[list[list[str]]]:
-        for start in range(0, len(self), _BATCH):
-            batch = self.table[start : start + _BATCH]["sentences"]
-            yield [
-                batch[row] for row in np.flatnonzero(self.split[start : start + _BATCH] == TRAINING)
-            ]
+        for start in range(0, len(self), _BATCH_SIZE):
+            batch = self.table[start : start + _BATCH_SIZE]["sentences"]
+            yield list(compress(batch, self.split[start : start + _BATCH_SIZE] == TRAINING))
 
 
 @contextmanager
@@ -91,7 +89,7 @@ def load_stories(
         offered = _training_stories(data, settings.max_stories and settings.max_stories + 1, rules)
         stories = islice(offered, settings.max_stories)
         with writing(Path(path)), pa.ipc.new_stream(path, schema) as writer:
-            while batch := list(islice(stories, _BATCH)):
+            while batch := list(islice(stories, _BATCH_SIZE)):
                 columns = [story.sentences for story in batch], [story.topic for story in batch]
                 writer.write_batch(pa.record_batch(list(columns), schema=schema))
                 for story in batch:
@@ -99,8 +97,8 @@ def load_stories(
                     digest.update(f"{text}\n\n".encode())
         capped = bool(list(offered))  # which also lets the readers count what they left out
         table = datasets.Dataset.from_file(path)
-        told = chain.from_iterable(batch["sentences"] for batch in table.iter(_BATCH))
-        split = RULES[rules].split_stories(told, settings.held_out, public_name(data))
+        texts = chain.from_iterable(batch["sentences"] for batch in table.iter(_BATCH_SIZE))
+        split = RULES[rules].split_stories(texts, settings.held_out, public_name(data))
         yield Stories(table, digest.hexdigest(), split, capped)
 
 

@@ -1,4 +1,4 @@
-"""From what a user gives as DATA to stories."""
+"""Reads the stories in DATA: a file, a folder, a URI, a Hub data set or the sample."""
 
 import io
 import logging
@@ -35,9 +35,9 @@ Item = TypeVar("Item")
 
 log = logging.getLogger(__name__)
 
-_SHORT_SHARE = 0.005
+_MAX_ONE_SENTENCE_SHARE = 0.005
 _HIDDEN = (".", "~$")
-_PAPERWORK = re.compile(r"(readme|licen[cs]e)([._-].*)?", re.IGNORECASE)
+_README_OR_LICENCE = re.compile(r"(readme|licen[cs]e)([._-].*)?", re.IGNORECASE)
 _HUB_NAME = re.compile(r"([\w-]+)/[\w.-]+(:\w+)?")
 
 
@@ -59,7 +59,7 @@ def read_stories(
 def read_whole_stories(
     data: str | StoragePath, limit: int | None = None, rules: int = CURRENT_RULES
 ) -> Iterator[Story]:
-    """As `read_stories`, where each must have an ending, of its own or to choose.
+    """Yields up to `limit` stories that have an ending, or candidate endings.
 
     Large corpora hold a few stories with no full stops, which read as one sentence. Those are left
     out and counted.
@@ -71,7 +71,8 @@ def read_whole_stories(
         for story in read_stories(data, rules=rules, stream=limit is not None)
     )
     cure = "A story needs at least two: a context and an ending."
-    return islice(leave_out(checked, "stories that have no ending", cure, _SHORT_SHARE), limit)
+    stories = leave_out(checked, "stories that have no ending", cure, _MAX_ONE_SENTENCE_SHARE)
+    return islice(stories, limit)
 
 
 def _read(data: str, rules: DataRules, stream: bool) -> Iterator[Story | Incomplete]:
@@ -88,7 +89,7 @@ def _read(data: str, rules: DataRules, stream: bool) -> Iterator[Story | Incompl
 def read_files(
     data: str, suffixes: tuple[str, ...], read: Callable[[Any, str], Iterator[Item]]
 ) -> Iterator[tuple[str, Item]]:
-    """What `read` finds in a file, or in a folder's files, each after its file's bare name."""
+    """Applies `read` to a file, or to a folder's files. Yields each item with its file's stem."""
     shown = public_name(data)
     try:
         filesystem, path = _open_filesystem(data)
@@ -98,14 +99,14 @@ def read_files(
                 yield from ((stem, item) for item in read(stream, name))
     except FileNotFoundError:
         raise StoryrayError(f"{shown}: there is no such file or folder.") from None
-    except Exception as error:  # each scheme's driver has its own, which may quote the URI
+    except Exception as error:  # each driver has errors of its own, which may quote the URI
         if isinstance(error, StoryrayError) or not (isinstance(error, OSError) or "://" in data):
             raise
         raise StoryrayError(f"{shown}: cannot be read ({_reason(error, data)}).") from None
 
 
 def _reason(error: Exception, data: str) -> str:
-    """A driver's own words may quote the URI, so they are shown only when it holds no secret."""
+    """Describes a driver's error. Its text may quote the URI, so is shown only if that is safe."""
     words = str(error) if public_name(data) == data else type(error).__name__
     return getattr(error, "strerror", None) or words
 
@@ -118,7 +119,7 @@ def as_text(stream: Any) -> TextIO:
 
 
 def _is_hub_name(data: str) -> bool:
-    """A mistyped path must not be sent to the Hub, so anything that looks local is local."""
+    """Whether `data` names a Hub data set. A mistyped local path must not be sent to the Hub."""
     match = _HUB_NAME.fullmatch(data)
     return bool(match and not Path(match[1]).exists() and not data.lower().endswith(SUFFIXES))
 
@@ -135,7 +136,7 @@ def _open_filesystem(data: str) -> tuple[Any, str]:
 def _files(
     filesystem: Any, path: str, data: str, suffixes: tuple[str, ...]
 ) -> list[tuple[str, str]]:
-    """Each file's path, and its name as the user would write it."""
+    """Returns each file's path, and its name as the user would write it."""
     if not filesystem.isdir(path):
         return [(path, data)]
     names = {
@@ -146,14 +147,14 @@ def _files(
     files = [
         (file, f"{data.rstrip('/')}/{name}")
         for file, name in names.items()
-        if name.lower().endswith(suffixes) and not _PAPERWORK.fullmatch(name)
+        if name.lower().endswith(suffixes) and not _README_OR_LICENCE.fullmatch(name)
     ]
     if not files:
         raise StoryrayError(f"{data}: the folder has no {', '.join(suffixes)} file.")
-    if paperwork := list(filter(_PAPERWORK.fullmatch, names.values())):
-        log.info(f"{data}: passed over {', '.join(paperwork)}.")
+    if readmes := list(filter(_README_OR_LICENCE.fullmatch, names.values())):
+        log.info(f"{data}: passed over {', '.join(readmes)}.")
     known = (*SUFFIXES, ".gold")
-    if others := [n for n in names.values() if not (n.lower().endswith(known) or n in paperwork)]:
+    if others := [n for n in names.values() if not (n.lower().endswith(known) or n in readmes)]:
         log.warning(
             f"{data}: passed over {len(others)} folders or files of other kinds, such as "
             f"{others[0]!r}."
@@ -177,5 +178,5 @@ def _read_file(
     if suffix in (".csv", ".tsv"):
         return read_delimited(text, name, split_text)
     header = find_header(text, name)  # spreadsheets save tables as .txt too
-    read = read_delimited if header and header.is_no_prose else read_plain
+    read = read_delimited if header and header.is_clearly_a_table else read_plain
     return read(text, name, split_text)

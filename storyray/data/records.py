@@ -1,4 +1,4 @@
-"""Stories from rows that come with their own names and types, as in JSON and Parquet."""
+"""Reads stories from records with named and typed fields, as JSON and Parquet have."""
 
 import logging
 from collections.abc import Iterable, Iterator
@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 from storyray.data.incomplete import Incomplete
 from storyray.data.layouts import Layout, MissingColumn, role_of
 from storyray.data.sentences import SentenceSplitter
-from storyray.data.story import MAX_ROW_CHARACTERS, Story, row_too_long
+from storyray.data.story import MAX_ROW_CHARACTERS, Story, require_short_row
 from storyray.errors import StoryrayError
 
 log = logging.getLogger(__name__)
@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 def read_records(
     records: Iterable[tuple[str, Any]], split_text: SentenceSplitter
 ) -> Iterator[Story | Incomplete]:
-    """Takes each record after where it is."""
+    """Reads pairs of an origin and a record. Records that hold nothing are left out and counted."""
     first, empty = "", 0
     try:
         for origin, record in records:
@@ -39,23 +39,24 @@ def read_records(
 
 
 def parquet_records(file: BinaryIO, name: str) -> Iterator[tuple[str, Any]]:
-    """Each row, after where it is. Columns that are no part of a story are never loaded."""
+    """Yields each row with its origin. Columns that are no part of a story are never loaded."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 
     try:
         table = pq.ParquetFile(file, buffer_size=2**20, pre_buffer=False)
         # A date is never part of a story, and Python cannot hold every one that Arrow can.
-        columns = [each.name for each in table.schema_arrow if not pa.types.is_temporal(each.type)]
+        columns = [f.name for f in table.schema_arrow if not pa.types.is_temporal(f.type)]
         if any(map(role_of, columns)):
-            columns = [columns[place] for place in Layout.of(columns, name).places]
-        passed = 0
+            columns = [columns[index] for index in Layout.of(columns, name).indices]
+        rows_read = 0
         for batch in table.iter_batches(batch_size=256, columns=columns):
-            for row in range(len(batch)) if batch.nbytes > MAX_ROW_CHARACTERS else ():
-                if batch.slice(row, 1).nbytes > MAX_ROW_CHARACTERS:
-                    raise row_too_long(f"{name}, row {passed + row + 1}")
-            yield from numbered(batch.to_pylist(), name, passed + 1)
-            passed += len(batch)
+            if batch.nbytes > MAX_ROW_CHARACTERS:
+                for row in range(len(batch)):
+                    origin = f"{name}, row {rows_read + row + 1}"
+                    require_short_row(batch.slice(row, 1).nbytes, origin)
+            yield from numbered(batch.to_pylist(), name, rows_read + 1)
+            rows_read += len(batch)
     except MemoryError:
         raise StoryrayError(
             f"{name}: its rows are too large to load. Are several stories run together?"

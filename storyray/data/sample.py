@@ -10,35 +10,14 @@ from dataclasses import dataclass
 
 from storyray.data.story import Story
 
-_ONSETS = [
-    "b",
-    "d",
-    "f",
-    "g",
-    "h",
-    "j",
-    "k",
-    "l",
-    "m",
-    "n",
-    "p",
-    "r",
-    "s",
-    "t",
-    "v",
-    "z",
-    "br",
-    "dr",
-    "kl",
-    "th",
-]
-_NUCLEI = ["a", "e", "i", "o", "u", "a", "e", "i", "o", "ai"]
+_ONSETS = (*"bdfghjklmnprstvz", "br", "dr", "kl", "th")
+_NUCLEI = (*"aeiouaeio", "ai")
 _DAYS = ("Monday", "Tuesday", "Friday", "Saturday", "Sunday")
 
 
 @dataclass(frozen=True)
 class _Plot:
-    """Each part is a set of alternatives, with `|` between them."""
+    """One kind of story. Each part lists its alternatives, with `|` between them."""
 
     topic: str
     things: str

@@ -1,4 +1,4 @@
-"""The SCHEHERAZADE corpus's files: a line is `<id> <sentence>`, and `###` ends a group of them."""
+"""Reads the SCHEHERAZADE corpus, where a line is `<id> <sentence>` and `###` ends a group."""
 
 import logging
 import re
@@ -7,16 +7,16 @@ from itertools import islice
 from typing import TextIO
 
 from storyray.data.incomplete import Incomplete
-from storyray.data.story import MAX_ROW_CHARACTERS, Story, bounded_lines, clean, require_short
+from storyray.data.story import MAX_ROW_CHARACTERS, Story, bounded_lines, clean, require_short_story
 from storyray.errors import StoryrayError
 
 log = logging.getLogger(__name__)
 
-_RULE = re.compile(r"#{3,}")
+_SEPARATOR = re.compile(r"#{3,}")
 _ID = re.compile(r"\d+[.):,;]?(?: |$)")
-_GROUPS_THAT_DECIDE = 20_000
+_SAMPLE_GROUPS = 20_000
 
-Lines = list[tuple[str, str]]  # where each is, and its text
+Lines = list[tuple[str, str]]  # each line's origin and text
 
 
 def read_story_file(file: TextIO, name: str) -> Iterator[Story | Incomplete]:
@@ -28,7 +28,7 @@ def read_story_file(file: TextIO, name: str) -> Iterator[Story | Incomplete]:
 
 
 def read_gold_file(file: TextIO, name: str) -> Iterator[tuple[str, ...]]:
-    """Clusters of sentences that mean the same event. `@ label` opens one."""
+    """Yields clusters of sentences that mean the same event. A line `@ label` opens each."""
     if not any(line.lstrip().startswith("@") for line in bounded_lines(file)):
         raise StoryrayError(f"{name}: no line opens a cluster with @. Give the .gold files.")
     empty = 0
@@ -41,7 +41,7 @@ def read_gold_file(file: TextIO, name: str) -> Iterator[tuple[str, ...]]:
 
 def _groups_without_ids(file: TextIO, name: str, labelled: bool) -> Iterator[Lines]:
     # The ids say nothing, so a file may leave them out. Then a leading number is part of the text.
-    first = islice(_groups(file, name, labelled), _GROUPS_THAT_DECIDE)
+    first = islice(_groups(file, name, labelled), _SAMPLE_GROUPS)
     has_ids = sum(1 if _ID.match(text) else -1 for lines in first for _, text in lines) > 0
     for lines in _groups(file, name, labelled):
         yield [(at, _without_id(at, text)) for at, text in lines] if has_ids else lines
@@ -53,7 +53,7 @@ def _groups(file: TextIO, name: str, labelled: bool) -> Iterator[Lines]:
     size = 0
     for number, line in enumerate(bounded_lines(file), start=1):
         text = clean(line, origin := f"{name}, line {number}")
-        if _RULE.fullmatch(text) or (labelled and text.startswith("@")):
+        if _SEPARATOR.fullmatch(text) or (labelled and text.startswith("@")):
             if lines:
                 yield lines
             lines, size = [], 0
@@ -61,7 +61,7 @@ def _groups(file: TextIO, name: str, labelled: bool) -> Iterator[Lines]:
             lines.append((origin, text))
             size += len(text)
             if not labelled:
-                require_short(size, lines[0][0])
+                require_short_story(size, lines[0][0])
             elif size > MAX_ROW_CHARACTERS:
                 raise StoryrayError(
                     f"{lines[0][0]}: the cluster runs on beyond the limit of "

@@ -1,4 +1,4 @@
-"""Which sentences a corpus has, kept as hashes, so that a run can tell a copy without the text."""
+"""Hashes of a corpus's sentences, with which a run can spot a copy without keeping the text."""
 
 import hashlib
 import re
@@ -11,26 +11,23 @@ from numpy.typing import NDArray
 
 @dataclass(frozen=True)
 class SeenSentences:
-    """Case, spacing and punctuation make no difference."""
+    """A set of sentences, in which case, spacing and punctuation make no difference."""
 
     hashes: NDArray[np.int64]
 
     @classmethod
     def of(cls, sentences: Iterable[str]) -> "SeenSentences":
         hashes = _hashed(sentences)
-        hashes.sort()
+        hashes.sort()  # in place, since a corpus can be large
         return cls(hashes)
 
     def has(self, sentences: Iterable[str]) -> NDArray[np.bool_]:
         wanted = _hashed(sentences)
-        found: NDArray[np.bool_] = (
-            self.hashes.take(self.hashes.searchsorted(wanted), mode="clip") == wanted
-        )
-        return found
+        nearest = self.hashes.take(self.hashes.searchsorted(wanted), mode="clip")
+        return np.asarray(nearest == wanted)
 
 
 def _hashed(sentences: Iterable[str]) -> NDArray[np.int64]:
     letters = (re.sub(r"\W+", "", sentence.lower()).encode() for sentence in sentences)
-    return np.fromiter((hashlib.blake2b(x, digest_size=8).digest() for x in letters), "V8").view(
-        "<i8"
-    )
+    digests = (hashlib.blake2b(text, digest_size=8).digest() for text in letters)
+    return np.fromiter(digests, "V8").view("<i8")

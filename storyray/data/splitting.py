@@ -1,4 +1,4 @@
-"""Dividing stories into training, validation and test sets, so that no context is in two."""
+"""Divides stories into training, validation and test sets, so that no context is in two."""
 
 import hashlib
 import re
@@ -23,7 +23,7 @@ _OTHER_SIGNS = re.compile(r"[^\w\x00-\x7f]+")
 def split_by_context(
     stories: Iterable[Sequence[str]], held_out: int, name: str
 ) -> NDArray[np.int64]:
-    """Each story's place in SPLITS, whatever the order of the stories.
+    """Returns each story's index into SPLITS, which does not depend on the order of the stories.
 
     The contexts with the lowest hashes are held out. Scoring one story of each keeps the scored
     stories independent, which every interval and p-value assumes.
@@ -36,12 +36,12 @@ def split_by_context(
             f"context{'s' * (len(sizes) != 1)}. Training needs at least 3, since two are held out "
             "with all their endings. A context is all of a story but its last sentence."
         )
-    each = max(1, min(held_out, len(sizes) // 20))
+    per_side = max(1, min(held_out, len(sizes) // 20))
     # A context with very many endings is trained on, or holding it out would waste the data.
     # More than half of the contexts are within this bound, so there are always enough.
-    eligible = np.flatnonzero(sizes <= 2 * len(group) / min(len(sizes), 20 * each))
+    eligible = np.flatnonzero(sizes <= 2 * len(group) / min(len(sizes), 20 * per_side))
     sides = np.full(len(sizes), TRAINING)
-    sides[eligible[:each]], sides[eligible[each : 2 * each]] = VALIDATION, TEST
+    sides[eligible[:per_side]], sides[eligible[per_side : 2 * per_side]] = VALIDATION, TEST
     split: NDArray[np.int64] = sides[group]
     rows = np.flatnonzero(split != TRAINING)
     rows = rows[np.lexsort((wholes[rows], group[rows]))]
@@ -52,7 +52,7 @@ def split_by_context(
 def _hash_stories(
     stories: Iterable[Sequence[str]],
 ) -> tuple[NDArray[np.uint64], NDArray[np.uint64]]:
-    """For each story, the hash of the shortest context that opens it, and that of its whole text.
+    """Returns the hash of the shortest context that opens each story, and that of its whole text.
 
     Every sentence is learned from those before it, so a story that goes on from another's context
     would teach an ending to that context. The two must stay together.
@@ -64,18 +64,18 @@ def _hash_stories(
             digest.update(_letters(sentence))
             digests += digest.digest()
         lengths.append(len(story))
-    openings, ends = np.frombuffer(digests, "<u8"), np.cumsum(lengths, dtype=np.int64)
-    contexts, first = np.sort(openings[ends - 2]), ends - lengths
+    prefixes, ends = np.frombuffer(digests, "<u8"), np.cumsum(lengths, dtype=np.int64)
+    contexts, first = np.sort(prefixes[ends - 2]), ends - lengths
     unmatched = np.arange(len(first))
     while len(unmatched):  # one sentence further each time, and at most to the story's own context
-        hashes = openings[first[unmatched]]
+        hashes = prefixes[first[unmatched]]
         unmatched = unmatched[contexts.take(contexts.searchsorted(hashes), mode="clip") != hashes]
         first[unmatched] += 1
-    return openings[first], openings[ends - 1]
+    return prefixes[first], prefixes[ends - 1]
 
 
 def _letters(sentence: str) -> bytes:
-    """Without case, accents, spaces or punctuation. A sentence of emoji alone keeps those."""
+    """Drops case, accents, spaces and punctuation. A sentence of emoji alone keeps its emoji."""
     text = unicodedata.normalize("NFKD", sentence).casefold()
     if not text.isascii() and any(map(str.isalnum, text)):
         text = _OTHER_SIGNS.sub("", text)

@@ -1,4 +1,4 @@
-"""A story as it was read, and the rules that every story meets."""
+"""A story as it was read, and the limits that every story must meet."""
 
 import re
 import unicodedata
@@ -11,9 +11,9 @@ from storyray.errors import StoryrayError
 MAX_SENTENCE_CHARACTERS = 1000
 MAX_SENTENCES = 200
 MAX_STORY_CHARACTERS = 2 * MAX_SENTENCES * MAX_SENTENCE_CHARACTERS
-"""As it is saved, with room for white space. Longer text is refused before any work on it."""
+"""The limit on a story as saved, with room for white space. It is checked before any work."""
 MAX_ROW_CHARACTERS = 10 * MAX_STORY_CHARACTERS
-"""Of a row or a record, with room for escapes and for columns that are not read."""
+"""The limit on a row or a record, with room for escapes and for columns that are not read."""
 
 _UNDECODED = re.compile("[\x00\ud800-\udfff]")
 _COLOURS = re.compile("\x1b\\[[0-9;]*m")
@@ -22,7 +22,7 @@ _BLANKS = re.compile("[\\s\x00-\x1f\x7f-\x9f\ufeff\u200b]+")
 
 @dataclass(frozen=True)
 class Story:
-    """Its sentences. A Story Cloze item has a context there, and two endings to choose from."""
+    """A story's sentences. A Story Cloze item has a context there, and two candidate endings."""
 
     sentences: tuple[str, ...]
     origin: str
@@ -31,7 +31,7 @@ class Story:
     answer: int | None = None
     """The right candidate, counted from 1 as in the published files."""
     topic: str = ""
-    """From a `topic` column, or else the name of the story's file."""
+    """The value of a `topic` column, or else the name of the story's file."""
 
     def __post_init__(self) -> None:
         if not self.sentences:
@@ -50,29 +50,31 @@ class Story:
 
 
 def clean(text: str, origin: str) -> str:
-    """One spelling for each accent, single spaces, and nothing that could drive a terminal."""
-    require_short(len(text), origin)
+    """Checks `text`, and normalises it to NFC with single spaces and no terminal escapes."""
+    require_short_story(len(text), origin)
     require_decoded(text, origin)
     return printable(unicodedata.normalize("NFC", _COLOURS.sub("", text)))
 
 
 def printable(text: str) -> str:
+    """Replaces each run of white space and control characters with one space."""
     return _BLANKS.sub(" ", text).strip()
 
 
 def bounded_lines(file: TextIO) -> Iterator[str]:
-    """A line that is too long comes in pieces, of which the caller must refuse the first."""
+    """Yields lines. One that is too long comes in pieces, and the caller must refuse the first."""
     return iter(lambda: file.readline(MAX_ROW_CHARACTERS + 1), "")
 
 
-def row_too_long(origin: str) -> StoryrayError:
-    return StoryrayError(
-        f"{origin}: the row runs on beyond the limit of {MAX_ROW_CHARACTERS:,} characters. Save "
-        "each story as a row or record of its own, without any large columns."
-    )
+def require_short_row(characters: int, origin: str) -> None:
+    if characters > MAX_ROW_CHARACTERS:
+        raise StoryrayError(
+            f"{origin}: the row runs on beyond the limit of {MAX_ROW_CHARACTERS:,} characters. "
+            "Save each story as a row or record of its own, without any large columns."
+        )
 
 
-def require_short(characters: int, origin: str) -> None:
+def require_short_story(characters: int, origin: str) -> None:
     if characters > MAX_STORY_CHARACTERS:
         raise StoryrayError(
             f"{origin}: the story runs on beyond the limit of {MAX_SENTENCES} sentences of "
@@ -81,6 +83,6 @@ def require_short(characters: int, origin: str) -> None:
 
 
 def require_decoded(text: str, origin: str) -> None:
-    """Files are read with `surrogateescape`, so that a bad byte is reported with its row."""
+    """Refuses the bad bytes that `surrogateescape` let through, now that their row is known."""
     if _UNDECODED.search(text):
         raise StoryrayError(f"{origin}: this is not UTF-8 text. Save the file as UTF-8.")

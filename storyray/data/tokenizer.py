@@ -1,4 +1,4 @@
-"""Text to tokens and back."""
+"""The tokenizers: byte-level BPE, whole words, or a pretrained model's own."""
 
 import json
 import re
@@ -22,22 +22,22 @@ _CONTROL_BYTES = [chr(256 + code) for code in (*range(32), 33)]  # and bytes 0 t
 
 
 def words_of(text: str) -> list[str]:
-    """Lower-cased words and punctuation marks: the unit in which different tokenizers compare."""
+    """Returns lower-cased words and punctuation marks, the unit in which tokenizers compare."""
     return re.findall(_WORD, text.lower())
 
 
 def words_predicted(sentence: str) -> int:
-    """What a figure for each word divides by: the sentence's words, and its end as one more."""
+    """Returns the divisor of a per-word metric: the sentence's words, plus one for its end."""
     return len(words_of(sentence)) + 1
 
 
 class Tokenizer:
-    """Special tokens are plain entries of the vocabulary, so no text can be mistaken for one."""
+    """A tokenizer trained on the run's stories. No text ever encodes to PAD, START or END."""
 
     def __init__(self, serialized: str) -> None:
         self.serialized = serialized
         self.backend = tokenizers.Tokenizer.from_str(serialized)
-        self._spells = isinstance(self.backend.model, models.BPE)
+        self._is_bpe = isinstance(self.backend.model, models.BPE)
 
     def __reduce__(self) -> tuple[type, tuple[str]]:
         return type(self), (self.serialized,)
@@ -48,22 +48,22 @@ class Tokenizer:
     @classmethod
     def train(cls, texts: Iterable[Sequence[str]], settings: TokenizerSettings) -> "Tokenizer":
         """Learns a vocabulary from batches of sentences."""
-        learn = _learn_subwords if settings.kind == "subwords" else _learn_words
-        return cls(learn(texts, settings.size).to_str())
+        train = _train_bpe if settings.kind == "subwords" else _train_words
+        return cls(train(texts, settings.size).to_str())
 
     def __len__(self) -> int:
         return int(self.backend.get_vocab_size())
 
     def encode(self, sentences: Sequence[str]) -> list[list[int]]:
-        """The tokens of each sentence, closed by END."""
+        """Returns the tokens of each sentence, followed by END."""
         return [[*encoded.ids, END] for encoded in self.backend.encode_batch_fast(sentences)]
 
     def decode(self, tokens: Iterable[int]) -> str:
         text = self.backend.decode([t for t in tokens if t > END])
-        return printable(text if self._spells else re.sub(r" (?=[.,!?;:])", "", text))
+        return printable(text if self._is_bpe else re.sub(r" (?=[.,!?;:])", "", text))
 
     def pieces(self, tokens: Sequence[int]) -> list[str]:
-        """What each token adds to the text. A character of several tokens goes to the last."""
+        """Returns the text that each token adds. A character of several tokens goes to the last."""
         whole, pieces, shown = self.decode(tokens), [], 0
         for count in range(1, len(tokens) + 1):
             so_far = self.decode(tokens[:count])
@@ -73,8 +73,12 @@ class Tokenizer:
 
     @cached_property
     def banned(self) -> Tensor:
-        """The table for `Policy`: no markers, no empty ending, and one spelling of a text."""
-        if self._spells:
+        """A table that is true at [a, b] if token b may not follow a.
+
+        It rules out special tokens, empty endings and non-canonical BPE. It has columns only for
+        the lowest ids, since no other token is ever banned.
+        """
+        if self._is_bpe:
             model = json.loads(self.serialized)["model"]
             ids = model["vocab"]
             merges = [(ids[left], ids[right], ids[left + right]) for left, right in model["merges"]]
@@ -86,11 +90,11 @@ class Tokenizer:
         else:
             # <unk> stays: were it only in human endings, the discriminator would need nothing else.
             table = torch.zeros(len(self), FIRST_WORD, dtype=torch.bool)
-        return _without_markers(table)
+        return _ban_special_tokens(table)
 
 
 class PretrainedTokenizer(Tokenizer):
-    """A pretrained model's, with its ids moved up by FIRST_WORD."""
+    """A pretrained model's tokenizer, with its ids moved up by FIRST_WORD."""
 
     def __init__(self, serialized: str) -> None:
         super().__init__(serialized)
@@ -100,8 +104,8 @@ class PretrainedTokenizer(Tokenizer):
         return super().__len__() + FIRST_WORD
 
     def encode(self, sentences: Sequence[str]) -> list[list[int]]:
-        every = self.backend.encode_batch_fast(sentences, add_special_tokens=False)
-        return [[*(token + FIRST_WORD for token in encoded.ids), END] for encoded in every]
+        batch = self.backend.encode_batch_fast(sentences, add_special_tokens=False)
+        return [[*(token + FIRST_WORD for token in encoded.ids), END] for encoded in batch]
 
     def decode(self, tokens: Iterable[int]) -> str:
         return printable(self.backend.decode([t - FIRST_WORD for t in tokens if t >= FIRST_WORD]))
@@ -112,64 +116,66 @@ class PretrainedTokenizer(Tokenizer):
 
 
 def read_tokenizer(serialized: str) -> Tokenizer:
-    """Of either kind. Only one that storyray learned begins with its special tokens."""
+    """Loads a tokenizer of either kind. Only our own begins with SPECIAL_TOKENS."""
     tokenizer = Tokenizer(serialized)
     first = tuple(map(tokenizer.backend.id_to_token, range(FIRST_WORD)))
     return tokenizer if first == SPECIAL_TOKENS else PretrainedTokenizer(serialized)
 
 
 def pretrained_bans(vocabulary: int) -> Tensor:
-    """Any spelling is allowed, since a pretrained generator's discriminator reads text."""
+    """Bans only special tokens and empty endings.
+
+    Any BPE spelling is allowed, since a pretrained generator's discriminator reads text.
+    """
     table = torch.zeros(vocabulary, FIRST_WORD, dtype=torch.bool)
     table[:, UNKNOWN] = True
-    return _without_markers(table)
+    return _ban_special_tokens(table)
 
 
-def _without_markers(table: Tensor) -> Tensor:
+def _ban_special_tokens(table: Tensor) -> Tensor:
     table[:, [PAD, START]] = True
     table[START, END] = True
     table[END] = table[START]
     return table
 
 
-def _learn_words(texts: Iterable[Sequence[str]], size: int) -> tokenizers.Tokenizer:
-    learner = tokenizers.Tokenizer(models.WordLevel(unk_token=SPECIAL_TOKENS[UNKNOWN]))
-    learner.normalizer = normalizers.Lowercase()
-    learner.pre_tokenizer = pre_tokenizers.Split(Regex(_WORD), "removed", invert=True)
+def _train_words(texts: Iterable[Sequence[str]], size: int) -> tokenizers.Tokenizer:
+    tokenizer = tokenizers.Tokenizer(models.WordLevel(unk_token=SPECIAL_TOKENS[UNKNOWN]))
+    tokenizer.normalizer = normalizers.Lowercase()
+    tokenizer.pre_tokenizer = pre_tokenizers.Split(Regex(_WORD), "removed", invert=True)
     trainer = trainers.WordLevelTrainer(vocab_size=size - len(SPECIAL_TOKENS), show_progress=False)
-    learner.train_from_iterator(texts, trainer)
-    trainable = learner.get_vocab()
-    ids = _numbered(sorted(trainable, key=trainable.__getitem__))
-    learner.model = models.WordLevel(ids, unk_token=SPECIAL_TOKENS[UNKNOWN])
-    return learner
+    tokenizer.train_from_iterator(texts, trainer)
+    ranks = tokenizer.get_vocab()
+    ids = _assign_ids(sorted(ranks, key=ranks.__getitem__))
+    tokenizer.model = models.WordLevel(ids, unk_token=SPECIAL_TOKENS[UNKNOWN])
+    return tokenizer
 
 
-def _learn_subwords(texts: Iterable[Sequence[str]], size: int) -> tokenizers.Tokenizer:
-    learner = tokenizers.Tokenizer(models.BPE())
-    learner.normalizer = normalizers.Prepend(" ")  # a name is the same token wherever it stands
-    learner.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+def _train_bpe(texts: Iterable[Sequence[str]], size: int) -> tokenizers.Tokenizer:
+    tokenizer = tokenizers.Tokenizer(models.BPE())
+    tokenizer.normalizer = normalizers.Prepend(" ")  # a name is the same token wherever it stands
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
     trainer = trainers.BpeTrainer(
         vocab_size=size - len(SPECIAL_TOKENS),
         min_frequency=2,
         initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
         show_progress=False,
     )
-    learner.train_from_iterator(texts, trainer)
-    model = json.loads(learner.to_str())["model"]
+    tokenizer.train_from_iterator(texts, trainer)
+    model = json.loads(tokenizer.to_str())["model"]
     # Only a token that continues a word can be banned, so those come first.
-    ids = _numbered(sorted(model["vocab"], key=lambda t: (t.startswith(_SPACE), model["vocab"][t])))
-    learner.model = models.BPE(ids, [tuple(merge) for merge in model["merges"]])
-    # Learning kept letters and punctuation apart. Encoding splits at spaces alone, so that the
-    # merges decide everything and `banned_pairs` is exact.
-    learner.pre_tokenizer = pre_tokenizers.Sequence(
-        [
-            pre_tokenizers.Split(" ", "merged_with_next"),
-            pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False),
-        ]
+    ids = _assign_ids(
+        sorted(model["vocab"], key=lambda t: (t.startswith(_SPACE), model["vocab"][t]))
     )
-    learner.decoder = decoders.ByteLevel()
-    return learner
+    tokenizer.model = models.BPE(ids, [tuple(merge) for merge in model["merges"]])
+    # Training kept letters and punctuation apart. Encoding splits at spaces alone, so that the
+    # merges decide everything and `banned_pairs` is exact.
+    at_spaces = pre_tokenizers.Split(" ", "merged_with_next")
+    to_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence([at_spaces, to_bytes])
+    tokenizer.decoder = decoders.ByteLevel()
+    return tokenizer
 
 
-def _numbered(tokens: Sequence[str]) -> dict[str, int]:
+def _assign_ids(tokens: Sequence[str]) -> dict[str, int]:
     return {token: id_ for id_, token in enumerate(dict.fromkeys([*SPECIAL_TOKENS, *tokens]))}

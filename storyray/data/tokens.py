@@ -12,60 +12,60 @@ from torch import Tensor
 PAD, START, END, UNKNOWN = range(4)
 SPECIAL_TOKENS = ("<pad>", "<start>", "<end>", "<unk>")
 FIRST_WORD = len(SPECIAL_TOKENS)
-"""A pretrained tokenizer's ids are moved up by this much, to make room for those."""
+"""A pretrained tokenizer's ids are moved up by this much, to make room for the special tokens."""
 
 
 def is_word(tokens: Tensor) -> Tensor:
-    """Where `tokens` holds text, and not padding or a marker."""
+    """Returns a mask of the tokens that are text, and not PAD, START or END."""
     return tokens > END
 
 
 def previous_tokens(tokens: Tensor) -> Tensor:
-    """The token before each one along the last axis, and START before the first."""
+    """Shifts the tokens right along the last axis, and puts START first."""
     return F.pad(tokens[..., :-1], (1, 0), value=START)
 
 
 def without_context(contexts: Tensor) -> Tensor:
-    """Contexts with no sentences, under which a generator gives p(ending)."""
+    """Returns contexts with no sentences, under which a generator gives p(ending)."""
     return contexts[:, :1]
 
 
 def positions_after(first: Tensor, count: int) -> Tensor:
-    """The `count` columns that follow the last token of each row of `first`, [B, count]."""
+    """Returns the `count` positions after the last token of each row, as [B, count]."""
     return (first != PAD).sum(1, keepdim=True) + torch.arange(count, device=first.device)
 
 
 def join(first: Tensor, second: Tensor) -> Tensor:
-    """Each row of `first` and then of `second`, with no padding between them."""
+    """Concatenates each row of `first` with that of `second`, with no padding between them."""
     width = second.shape[1]
     return F.pad(first, (0, width), value=PAD).scatter(1, positions_after(first, width), second)
 
 
 def as_one_text(contexts: Tensor, endings: Tensor) -> Tensor:
-    """Whole stories, to be written from nothing. START still announces the last sentence."""
+    """Joins contexts and endings into targets with no context. START still precedes the ending."""
     stories = join(contexts[:, 1:], F.pad(endings, (1, 0), value=START))
     return stories[:, : int((stories != PAD).sum(1).max())]
 
 
 def pad_after_end(tokens: Tensor) -> Tensor:
-    """Blanks whatever follows the first END along the last axis."""
+    """Replaces whatever follows the first END along the last axis with PAD."""
     ended = (previous_tokens(tokens) == END).cumsum(-1) > 0
     return tokens.masked_fill(ended, PAD)
 
 
 def pad_to_multiple(tokens: Tensor, multiple: int) -> Tensor:
-    """Widens the last axis, so that batches fall into few shapes."""
+    """Pads the last axis to a multiple, so that batches fall into few shapes."""
     return F.pad(tokens, (0, -tokens.shape[-1] % multiple), value=PAD)
 
 
 def split_sentences(contexts: Tensor) -> Tensor:
-    """Contexts [B, S] as the words of each sentence, [B, sentences, words]."""
+    """Splits contexts [B, S] into the words of each sentence, [B, sentences, words]."""
     words = is_word(contexts)
     sentence = (contexts == END).cumsum(1)
     column = torch.arange(contexts.shape[1], device=contexts.device)
-    place = column - torch.where(words, -1, column).cummax(1).values - 1
+    position = column - torch.where(words, -1, column).cummax(1).values - 1
     rows, columns = words.nonzero(as_tuple=True)
-    shape = (len(contexts), max(int(sentence.max()), 1), max(int(place.max()) + 1, 1))
+    shape = (len(contexts), max(int(sentence.max()), 1), max(int(position.max()) + 1, 1))
     sentences = contexts.new_full(shape, PAD)
-    sentences[rows, sentence[rows, columns], place[rows, columns]] = contexts[rows, columns]
+    sentences[rows, sentence[rows, columns], position[rows, columns]] = contexts[rows, columns]
     return sentences

@@ -1,4 +1,4 @@
-"""The rewards of a user's own, for either system. Only training may make one of these."""
+"""The user's own rewards, for either system. They run the user's code, so only training may."""
 
 from collections.abc import Callable, Mapping, Sequence
 
@@ -11,18 +11,18 @@ from storyray.rewards.process import FunctionProcess, closing_functions
 
 RewardFunction = Callable[[Sequence[str]], list[float]]
 
-_TRIAL = ["She found her cat at last.", "He never went back there, and nobody ever asked him why."]
+_PROBES = ["She found her cat at last.", "He never went back there, and nobody ever asked him why."]
 
 
 class RewardFunctions:
-    """Each reward is loaded when it is first asked, so its errors reach whoever asked."""
+    """Scores texts. Each reward loads on first use, so that its errors reach that caller."""
 
     def __init__(self, rewards: Mapping[str, Reward], device: torch.device | str = "cpu") -> None:
         self.rewards, self._device = rewards, torch.device(device)
         self._loaded: dict[str, RewardFunction] = {}
 
     def score(self, name: str, texts: Sequence[str]) -> Tensor:
-        """[texts], before the reward's weight."""
+        """Returns the unweighted score of each text."""
         reward = self.rewards[name]
         try:
             if name not in self._loaded:
@@ -37,10 +37,10 @@ class RewardFunctions:
         return scores
 
     def smoke_test(self) -> None:
-        """So that a mistake shows now, and not after hours of pre-training."""
+        """Calls each reward once, so that a mistake shows now and not after pre-training."""
         with closing_functions():
             for name in self.rewards:
-                self.score(name, _TRIAL)
+                self.score(name, _PROBES)
                 del self._loaded[name]
 
     def _load(self, reward: Reward) -> RewardFunction:

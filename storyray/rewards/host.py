@@ -21,8 +21,8 @@ class BadReturnValue(Exception):
     pass
 
 
-def checked(returned: Any, texts: list[str]) -> list[float]:
-    """Takes a list, an array or a tensor."""
+def _as_scores(returned: Any, texts: list[str]) -> list[float]:
+    """Validates what a function returned, which may be a list, an array or a tensor."""
     try:
         if isinstance(returned, str | bytes | dict | set):
             raise TypeError
@@ -48,12 +48,9 @@ def _answer(work: Callable[[], Any], seconds: float, answers: TextIO) -> None:
         answer = {"error": str(error)}
     except (Exception, SystemExit) as error:
         last = traceback.extract_tb(error.__traceback__)[-1]
-        place = (
-            ""
-            if last.filename.startswith(("<", __file__))
-            else f", at {last.filename}:{last.lineno}"
-        )
-        answer = {"error": f"raised {type(error).__name__}: {error}{place}"}
+        is_ours = last.filename.startswith(("<", __file__))
+        where = "" if is_ours else f", at {last.filename}:{last.lineno}"
+        answer = {"error": f"raised {type(error).__name__}: {error}{where}"}
     faulthandler.cancel_dump_traceback_later()
     print(json.dumps(answer), file=answers, flush=True)
 
@@ -64,16 +61,18 @@ def _serve(name: str, seconds: float, path: list[str]) -> None:
         os.register_at_fork(after_in_child=answers.close)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)  # so that the function may print
-    sys.path[:], (module, _, attribute), found = path, name.partition(":"), []
+    sys.path[:] = path
+    module, _, attribute = name.partition(":")
+    loaded = []
 
     def load() -> None:
-        found.append(attrgetter(attribute)(importlib.import_module(module)))
+        loaded.append(attrgetter(attribute)(importlib.import_module(module)))
 
     def call() -> list[float]:
-        return checked(found[0](list(texts)), texts)
+        return _as_scores(loaded[0](list(texts)), texts)
 
     _answer(load, max(seconds, SECONDS_TO_IMPORT), answers)
-    while found and (line := requests.readline().strip()):
+    while loaded and (line := requests.readline().strip()):
         texts = json.loads(line)
         _answer(call, seconds, answers)
 

@@ -1,4 +1,4 @@
-"""A user's reward function. It runs in a child process, since only a process can be stopped."""
+"""Runs a user's reward function in a child process, since only a process can be stopped."""
 
 import contextlib
 import json
@@ -41,26 +41,26 @@ class FunctionProcess:
             errors="replace",
             start_new_session=True,  # so that Ctrl-C does not end the supervisor
         )
-        self.close = weakref.finalize(self, _end, self._process)
+        self.close = weakref.finalize(self, _stop, self._process)
         """Ends the function and all that it started. Dropping the object does so too."""
         if scope := _SCOPE.get(None):
             scope.callback(self.close)
-        self._listen(max(timeout, host.SECONDS_TO_IMPORT))
+        self._receive(max(timeout, host.SECONDS_TO_IMPORT))
         self._timeout = timeout
 
     def __call__(self, texts: Sequence[str]) -> list[float]:
         assert self._process.stdin is not None
-        with contextlib.suppress(BrokenPipeError):  # it has died, which listening will show
+        with contextlib.suppress(BrokenPipeError):  # it has died, which `_receive` will report
             print(json.dumps(list(texts)), file=self._process.stdin, flush=True)
-        return self._listen(self._timeout)
+        return self._receive(self._timeout)
 
-    def _listen(self, seconds: float) -> list[float]:
+    def _receive(self, seconds: float) -> list[float]:
         assert self._process.stdout is not None
         line = self._process.stdout.readline()
         if line.startswith("Timeout"):
             stacks = self._process.stdout.read()
-            place = re.search(r'File "(.*)", line (\d+)', stacks.strip().rpartition("\n\n")[2])
-            where = f", at {place[1]}:{place[2]}" if place else ""
+            frame = re.search(r'File "(.*)", line (\d+)', stacks.strip().rpartition("\n\n")[2])
+            where = f", at {frame[1]}:{frame[2]}" if frame else ""
             raise StoryrayError(f"It gave no answer in {seconds:g} seconds (its timeout){where}.")
         answer: dict[str, Any] = json.loads(line) if line else {"status": self._process.wait()}
         if "status" in answer:
@@ -70,5 +70,5 @@ class FunctionProcess:
         return list(answer["scores"] or [])
 
 
-def _end(process: "subprocess.Popen[str]") -> None:
+def _stop(process: "subprocess.Popen[str]") -> None:
     process.communicate("\n")  # its output closes only when every process has ended

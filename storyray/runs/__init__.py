@@ -1,1 +1,1 @@
-"""The run folder. Every file of a run is read and written here."""
+"""The run folder: its files, checkpoints, metrics and lock."""

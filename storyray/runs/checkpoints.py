@@ -1,4 +1,4 @@
-"""Checkpoints: one file each, holding all that a phase needs to go on exactly as it would have.
+"""Checkpoints: one file each, with all that a phase needs to resume exactly.
 
 That is weights, optimiser moments, and the baseline or the replay buffer. Batches, random numbers
 and learning rates are functions of the step, so the step is all that they need.
@@ -17,7 +17,7 @@ from storyray.storage import StoragePath, Unreachable
 
 log = logging.getLogger(__name__)
 
-_KEPT = 2
+_CHECKPOINTS_KEPT = 2
 _FORMAT_1_PREFIXES = {
     "keeper.closeness": "best.score",
     "keeper.first.": "best.initial.",
@@ -30,52 +30,54 @@ _FORMAT_1_PREFIXES = {
 class Checkpoint:
     phase: str
     step: int
-    """Steps of the phase that are done."""
+    """The number of the phase's steps that are done."""
     tensors: Mapping[str, Tensor]
 
 
 @dataclass(frozen=True)
 class Checkpoints:
+    """A run's folder of checkpoints, in which the newest two are kept."""
+
     folder: StoragePath
     phases: Sequence[str]
 
     def save(self, checkpoint: Checkpoint) -> None:
         path = self.folder / f"{checkpoint.phase}-{checkpoint.step:07d}.safetensors"
         write_tensors(path, checkpoint.tensors, {})
-        files = [file for _, _, file in self._listed()]
-        place = files.index(path)
-        # Any that are further on were found damaged, or training would not be here.
-        for stale in files[:place] + files[place + _KEPT :]:
+        files = [file for _, _, file in self._list()]
+        index = files.index(path)
+        # Any later checkpoint was found damaged, or training would have resumed from it.
+        for stale in files[:index] + files[index + _CHECKPOINTS_KEPT :]:
             stale.unlink()
-        for torn in self.folder.glob(".*.partial"):  # left by a writer that was killed
-            if torn.is_file():
-                torn.unlink()
+        for partial in self.folder.glob(".*.partial"):  # left by a writer that was killed
+            if partial.is_file():
+                partial.unlink()
 
     def latest_step(self, phase: str) -> int:
-        """The step of the phase's newest checkpoint, without reading it."""
-        return max((step for n, step, _ in self._listed() if self.phases[n] == phase), default=0)
+        """Returns the step of the phase's newest checkpoint, without reading the file."""
+        return max((step for n, step, _ in self._list() if self.phases[n] == phase), default=0)
 
     def latest(self, phase: str) -> Checkpoint | None:
-        """The phase's newest checkpoint that can be read."""
-        for index, step, file in self._listed():
+        """Returns the phase's newest checkpoint that can be read."""
+        for index, step, file in self._list():
             if self.phases[index] == phase:
                 try:
-                    return Checkpoint(phase, step, _migrated(read_tensors(file)[0]))
+                    return Checkpoint(phase, step, _migrate(read_tensors(file)[0]))
                 except Unreachable:
                     raise
                 except StoryrayError as error:
                     log.warning(f"{error} Going back to the checkpoint before it.")
         return None
 
-    def _listed(self) -> list[tuple[int, int, StoragePath]]:
-        """Newest first."""
+    def _list(self) -> list[tuple[int, int, StoragePath]]:
+        """Returns each checkpoint's phase index, step and file, newest first."""
         name = re.compile(rf"({'|'.join(self.phases)})-(\d+)\.safetensors")
         matches = ((name.fullmatch(file.name), file) for file in self.folder.glob("*"))
         found = ((self.phases.index(m[1]), int(m[2]), file) for m, file in matches if m)
         return sorted(found, reverse=True)
 
 
-def _migrated(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+def _migrate(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """Renames the best model's tensors, which each system of format 1 named in its own way."""
     old = re.compile("^(" + "|".join(map(re.escape, _FORMAT_1_PREFIXES)) + ")")
     return {old.sub(lambda m: _FORMAT_1_PREFIXES[m[0]], name): t for name, t in tensors.items()}

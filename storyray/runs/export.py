@@ -1,7 +1,7 @@
-"""An export is a run cut down to what writing needs, so every command that writes can open one."""
+"""Exports: runs cut down to what generation needs, and with no private paths."""
 
 from pathlib import Path, PurePath
-from typing import Any
+from typing import Any, cast
 
 from storyray.config.loading import to_yaml
 from storyray.config.section import Section, without_folders
@@ -10,21 +10,20 @@ from storyray.runs.files import write_atomically, write_json
 from storyray.runs.run import Run
 from storyray.storage import StoragePath
 
-_MODELS = ("pretrained", "encoder", "classifier")
+_MODEL_SETTINGS = ("pretrained", "encoder", "classifier")
 
 
 def public_settings(run: Run[Any, Any]) -> Settings:
-    settings: Settings = _public(run.settings)
-    return settings
+    return cast(Settings, _hide_folders(run.settings))
 
 
-def _public(value: Any, name: str = "") -> Any:
-    """Not validated again, which would turn a name back into any folder that is called so."""
+def _hide_folders(value: Any, name: str = "") -> Any:
+    """Skips validation, which would turn a bare name back into any local folder of that name."""
     if isinstance(value, Section):
-        return value.model_copy(update=_public(dict(value)))
+        return value.model_copy(update=_hide_folders(dict(value)))
     if isinstance(value, dict):
-        return {key: _public(part, key) for key, part in value.items()}
-    return without_folders(value) if value and name in _MODELS else value
+        return {key: _hide_folders(part, key) for key, part in value.items()}
+    return without_folders(value) if value and name in _MODEL_SETTINGS else value
 
 
 def public_record(run: Run[Any, Any]) -> dict[str, Any]:
@@ -35,6 +34,7 @@ def public_record(run: Run[Any, Any]) -> dict[str, Any]:
 
 
 def write_description(run: Run[Any, Any], folder: Path) -> None:
+    """Writes an export's settings, results and record."""
     write_atomically(folder / "settings.yaml", to_yaml(public_settings(run)))
     write_json(folder / "results.json", run.results)
     write_json(folder / "run.json", public_record(run))

@@ -1,4 +1,4 @@
-"""Writing files whole or not at all, and tensors with no pickle."""
+"""Reads and writes a run's files. Writes are atomic, and tensors are never pickled."""
 
 import json
 import os
@@ -43,8 +43,11 @@ def write_atomically(path: StoragePath, content: bytes | str) -> None:
 
 @contextmanager
 def staged(folder: StoragePath) -> Iterator[tuple[Path, Callable[[], None]]]:
-    """A folder on a disk for files that grow, which a bucket's cannot, and a call that copies them
-    to `folder`. Leaving does too. A folder that is on a disk stands for itself."""
+    """Yields a local folder for files that are appended to, and a function that uploads it.
+
+    A bucket's files cannot be appended to, so they are copied whole to `folder`, at each call and
+    on leaving. If `folder` is local already, it is yielded itself.
+    """
     if isinstance(folder, Path):
         yield folder, lambda: None
         return
@@ -75,10 +78,10 @@ def read_text(path: StoragePath) -> str:
 
 
 def read_story_lines(path: StoragePath) -> list[Any]:
-    """JSON Lines of stories. In a stranger's run, their sentences could drive a terminal."""
+    """Reads JSON Lines of stories, dropping any terminal escapes that a stranger's run holds."""
     try:
         records = [json.loads(line) for line in read_text(path).split("\n") if line]
-        return [each | {"sentences": list(map(printable, each["sentences"]))} for each in records]
+        return [row | {"sentences": list(map(printable, row["sentences"]))} for row in records]
     except (KeyError, TypeError, ValueError) as error:
         raise damaged(path, error) from None
 
@@ -98,11 +101,9 @@ def write_tensors(
         name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in tensors.items()
     }
     for name, tensor in copies.items():
-        if (
-            tensor.dim() and not tensor.isfinite().all()
-        ):  # a lone number may be a best score of -inf
+        if tensor.dim() and not tensor.isfinite().all():  # a scalar may be a best score of -inf
             raise diverged(name)
-    write_atomically(path, save(copies, {"storyray": json.dumps({**notes, _CRC: _crc(copies)})}))
+    write_atomically(path, save(copies, {"storyray": json.dumps({**notes, _CRC: _crc32(copies)})}))
 
 
 def read_tensors(path: StoragePath) -> tuple[dict[str, Tensor], dict[str, Any]]:
@@ -113,13 +114,13 @@ def read_tensors(path: StoragePath) -> tuple[dict[str, Tensor], dict[str, Any]]:
         notes = json.loads(header["__metadata__"]["storyray"])
     except (KeyError, OSError, SafetensorError, ValueError) as error:
         raise damaged(path, error) from None
-    if notes.pop(_CRC, None) not in (None, _crc(tensors)):
+    if notes.pop(_CRC, None) not in (None, _crc32(tensors)):
         raise damaged(path, "its checksum does not match")
     return tensors, notes
 
 
-def _crc(tensors: Mapping[str, Tensor]) -> int:
-    """safetensors notices a file that is cut short, but not one whose numbers have changed."""
+def _crc32(tensors: Mapping[str, Tensor]) -> int:
+    """Computes a checksum. safetensors notices a truncated file, but not changed numbers."""
     crc = 0
     for name, tensor in sorted(tensors.items()):
         crc = zlib.crc32(tensor.numpy().reshape(-1).data, zlib.crc32(name.encode(), crc))
@@ -128,7 +129,7 @@ def _crc(tensors: Mapping[str, Tensor]) -> int:
 
 @contextmanager
 def loading_tensors(path: StoragePath) -> Iterator[tuple[dict[str, Tensor], dict[str, Any]]]:
-    """As `read_tensors`, for building a network. One that does not fit its notes is damaged."""
+    """Yields a file's tensors and notes. If no network can be built from them, it is damaged."""
     try:
         with catching_memory_errors():
             yield read_tensors(path)

@@ -1,4 +1,4 @@
-"""One process at a time in a folder. A dead process never leaves a lock to clear by hand."""
+"""Lets one process at a time train in a folder. A dead process leaves no lock to clear."""
 
 import _thread
 import logging
@@ -28,20 +28,20 @@ class InUse(StoryrayError):
 
 
 def is_vacant(folder: StoragePath) -> bool:
-    """Missing, empty, or left by a start that died before it wrote its record."""
+    """Whether `folder` is missing, empty, or left by a start that died before its record."""
     if not folder.exists():
         return True
-    names = {each.name for each in folder.glob("*")}
+    names = {file.name for file in folder.glob("*")}
     return folder.is_dir() and (not names or (LOCK in names and names.isdisjoint(_SIGNS_OF_WORK)))
 
 
 def locked(folder: StoragePath) -> AbstractContextManager[None]:
-    return _leased(folder) if isinstance(folder, RemotePath) else _held(folder)
+    return _lease(folder) if isinstance(folder, RemotePath) else _file_lock(folder)
 
 
 @contextmanager
-def _held(folder: Path) -> Iterator[None]:
-    """The system frees it when its process dies."""
+def _file_lock(folder: Path) -> Iterator[None]:
+    """Holds a lock that the operating system frees when its process dies."""
     with ExitStack() as stack:
         try:
             stack.enter_context(FileLock(folder / LOCK, timeout=0))
@@ -53,9 +53,12 @@ def _held(folder: Path) -> Iterator[None]:
 
 
 @contextmanager
-def _leased(folder: RemotePath) -> Iterator[None]:
-    """A bucket has no locks, so the holder keeps rewriting a file, and one that stands still is a
-    dead holder's. No two machines' clocks are compared."""
+def _lease(folder: RemotePath) -> Iterator[None]:
+    """Holds a lease in a bucket, which has no locks.
+
+    The holder keeps rewriting a file as a heartbeat, so a file that stops changing is a dead
+    holder's. No two machines' clocks are compared.
+    """
     file, owner = folder / LOCK, uuid.uuid4().hex.encode()
     if seen := _read(file):
         for _ in range(_BEATS_MISSED):
@@ -63,17 +66,17 @@ def _leased(folder: RemotePath) -> Iterator[None]:
             if (now := _read(file)) and now != seen:
                 raise InUse(folder)
     write_atomically(file, owner)
-    time.sleep(_BEAT_SECONDS / 4)  # of two that came at once, the later writer has it
+    time.sleep(_BEAT_SECONDS / 4)  # if two came at once, the later writer wins
     if _read(file) != owner:
         raise InUse(folder)
     done = threading.Event()
-    keeper = threading.Thread(target=_renew, args=(file, owner, done), daemon=True)
-    keeper.start()
+    heartbeat = threading.Thread(target=_renew, args=(file, owner, done), daemon=True)
+    heartbeat.start()
     try:
         yield
     finally:
         done.set()
-        keeper.join()
+        heartbeat.join()
 
 
 def _renew(file: RemotePath, owner: bytes, done: threading.Event) -> None:

@@ -32,6 +32,8 @@ PROBLEMS = {
 
 @dataclass(frozen=True)
 class Metrics:
+    """A run's log of metrics, with one row for each phase and logged step."""
+
     run: StoragePath
     phases: Sequence[str]
 
@@ -40,7 +42,7 @@ class Metrics:
         return self.run / "metrics.jsonl"
 
     def rows(self) -> list[Row]:
-        """A line that a dying process left unfinished is not a row."""
+        """Returns the rows, skipping any line that a dying process left unfinished."""
         lines = read_text(self.file).split("\n")[:-1] if self.file.exists() else []
         rows = []
         for line in lines:
@@ -49,7 +51,7 @@ class Metrics:
         return rows
 
     def problems(self) -> list[str]:
-        """What went wrong in the adversarial phase, each with the step at which it first did."""
+        """Describes each of `PROBLEMS` that occurred, with the step at which it first did."""
         rows = self.rows()
         return [
             message.format(step=steps[0])
@@ -62,7 +64,7 @@ class Metrics:
 
     @contextmanager
     def writer(self, phase: str, step: int) -> Iterator["MetricsWriter"]:
-        """Appends rows to `phase`, having dropped those after `step`, which will be redone."""
+        """Yields a writer for `phase`. Rows after `step` are dropped, since they will be redone."""
         order = self.phases.index
         here = (order(phase), step or -1)  # a phase that starts afresh redoes its step 0
         kept = [row for row in self.rows() if (order(row["phase"]), row["step"]) <= here]
@@ -72,7 +74,7 @@ class Metrics:
             Metrics(folder, self.phases).replace(kept)
             with closing(MetricsWriter(phase, folder / self.file.name, publish)) as writer:
                 for row in kept:
-                    writer.plot(row)
+                    writer.write_event(row)
                 yield writer
 
 
@@ -82,30 +84,30 @@ class MetricsWriter:
         from tensorboardX.event_file_writer import EventsWriter
 
         self._phase, self._file, self._publish = phase, file, publish
-        self._plots = file.with_name("tensorboard")
-        with writing(self._plots):
-            self._plots.mkdir(exist_ok=True)
-            self._events = EventsWriter(str(self._plots / "events"))
+        self._tensorboard = file.with_name("tensorboard")
+        with writing(self._tensorboard):
+            self._tensorboard.mkdir(exist_ok=True)
+            self._events = EventsWriter(str(self._tensorboard / "events"))
 
     def append(self, step: int, values: Mapping[str, float]) -> None:
         row = {"phase": self._phase, "step": step, "time": round(time.time(), 2), **values}
         with writing(self._file), self._file.open("a", encoding="utf-8", newline="") as lines:
             print(json.dumps(row), file=lines)
-        self.plot(row)
-        with writing(self._plots):
+        self.write_event(row)
+        with writing(self._tensorboard):
             self._events.flush()
 
-    def plot(self, row: Row) -> None:
+    def write_event(self, row: Row) -> None:
         from tensorboardX.proto.event_pb2 import Event
 
         event = Event(wall_time=row["time"], step=row["step"])
         for name in (name for name in row if name not in _LABELS):
             event.summary.value.add(tag=f"{row['phase']}/{name}", simple_value=row[name])
-        with writing(self._plots):
+        with writing(self._tensorboard):
             self._events.write_event(event)
 
     def flush(self) -> None:
-        """To be called before a checkpoint, whose rows must not be lost when it is not."""
+        """Uploads the rows to a run in a bucket. Call it before saving a checkpoint."""
         self._publish()
 
     def close(self) -> None:

@@ -1,4 +1,4 @@
-"""Filling a new folder in such a way that a failure leaves it free for the next command."""
+"""Fills a new output folder, in such a way that a failure leaves it free for another try."""
 
 import shutil
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ def require_empty_folder(path: str | Path, why: str = "") -> Path:
     folder = locate(path)
     if isinstance(folder, RemotePath):
         raise StoryrayError(f"{folder} is in a bucket. Give a folder on this machine.")
-    if folder.is_file() or any(each.name != _SCRATCH for each in folder.glob("*")):
+    if folder.is_file() or any(file.name != _SCRATCH for file in folder.glob("*")):
         raise StoryrayError(f"{folder} is not empty{why}. Choose another folder.")
     return folder
 
@@ -30,8 +30,8 @@ def filling(folder: Path) -> Iterator[Path]:
         with writing(folder):
             scratch.mkdir(parents=True)
             yield scratch
-            for each in list(scratch.iterdir()):
-                each.rename(folder / each.name)
+            for file in list(scratch.iterdir()):
+                file.rename(folder / file.name)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
         if not existed:

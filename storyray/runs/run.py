@@ -27,16 +27,20 @@ def system_of(path: str | StoragePath) -> str:
 
 @dataclass(frozen=True)
 class Run(ABC, Generic[S, TrainData]):
+    """A run folder. Each system has a subclass that adds its data and models."""
+
     path: StoragePath
     SYSTEM: ClassVar[str]
     SETTINGS: ClassVar[type[Settings]]
 
     @classmethod
     def at(cls, path: str | StoragePath) -> Self:
+        """Returns the run at `path`, which need not exist yet."""
         return cls(locate(path))
 
     @classmethod
     def open(cls, path: str | StoragePath) -> Self:
+        """Returns the run at `path`, having checked that it exists and is of this system."""
         if (found := system_of(path)) != cls.SYSTEM:
             raise StoryrayError(
                 f"{locate(path)} is a run of the {found} system, and this needs one of the "
@@ -46,8 +50,10 @@ class Run(ABC, Generic[S, TrainData]):
 
     @abstractmethod
     def prepare(self, stories: Stories, settings: S, source: Self | None) -> tuple[TrainData, S]:
-        """What to train on, and the settings as fitted to it. A new run stores what it keeps of
-        the stories, or takes that from `source`."""
+        """Returns the training data, and the settings as fitted to it.
+
+        A new run also stores what it keeps of the stories, or takes that from `source`.
+        """
 
     @abstractmethod
     def held_out(self, split: str) -> list[list[str]]:
@@ -55,7 +61,7 @@ class Run(ABC, Generic[S, TrainData]):
 
     @abstractmethod
     def model_file(self, phase: str) -> StoragePath:
-        """What a phase leaves for later ones."""
+        """Returns the file of the model that `phase` produces."""
 
     @property
     def exists(self) -> bool:
@@ -97,7 +103,7 @@ class Run(ABC, Generic[S, TrainData]):
 
     @property
     def results(self) -> dict[str, dict[str, float]]:
-        """For each finished phase: its steps, its seconds and its figures on the test stories."""
+        """Each finished phase's steps, seconds and metrics on the test stories."""
         return dict(read_json(self.results_file)) if self.results_file.exists() else {}
 
     @property
@@ -108,12 +114,12 @@ class Run(ABC, Generic[S, TrainData]):
     def evaluation_file(self) -> StoragePath:
         return self.path / "evaluation.json"
 
-    def finish(self, phase: str, figures: Mapping[str, float]) -> None:
-        """Written after the phase's models, so it vouches for them."""
-        write_json(self.results_file, self.results | {phase: figures})
+    def finish(self, phase: str, metrics: Mapping[str, float]) -> None:
+        """Records `phase` as finished. Call it only after the phase's models are saved."""
+        write_json(self.results_file, self.results | {phase: metrics})
 
     def unfinished_phases(self, settings: S | None = None, until: str | None = None) -> list[str]:
-        """Under the run's own settings, or under others that are about to replace them."""
+        """Returns the phases left to train, under `settings` or else the run's own."""
         done, wanted = self.results, settings or self.settings
         *_, last = wanted.PHASES
         if last in done and done[last]["steps"] < getattr(wanted, last).steps:

@@ -1,4 +1,4 @@
-"""What a run or a sweep must keep doing as it did when it began, whatever storyray resumes it."""
+"""The versions of the rules that a run or a sweep began with, and keeps when it is resumed."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ FORMAT = 2
 
 @dataclass(frozen=True)
 class Versions:
-    """The defaults are those of a new run. The fields are keys of `run.json` and `sweep.json`."""
+    """The fields are keys of `run.json` and `sweep.json`. The defaults are a new run's."""
 
     data_rules: int = CURRENT_RULES
     """How the data is read and split. A run that reuses another's models inherits this."""
@@ -23,19 +23,17 @@ class Versions:
 
     @classmethod
     def of(cls, record: Mapping[str, Any]) -> Self:
-        return (
-            cls(1, 1)
-            if record["format"] == 1
-            else cls(record["data_rules"], record["metric_version"])
-        )
+        if record["format"] == 1:
+            return cls(1, 1)
+        return cls(record["data_rules"], record["metric_version"])
 
 
 def require_run(path: StoragePath) -> None:
     if not (path / "run.json").is_file():
         raise StoryrayError(f"{path} is not a run: it has no run.json. Give the --out of `train`.")
-    found = read_json(path / "run.json").get("format")
-    if found not in range(1, FORMAT + 1):
+    run_format = read_json(path / "run.json").get("format")
+    if run_format not in range(1, FORMAT + 1):
         raise StoryrayError(
-            f"{path} has format {found}, and this storyray reads up to format {FORMAT}. "
+            f"{path} has format {run_format}, and this storyray reads up to format {FORMAT}. "
             "Upgrade storyray."
         )

@@ -1,4 +1,4 @@
-"""Training a run of either system in this process alone, as a sweep's trial does."""
+"""Trains a run of either system in this process alone, as a sweep's trial does."""
 
 from collections.abc import Callable
 from functools import partial
@@ -24,7 +24,7 @@ def train_in_process(
     until: str | None = None,
     device: str = "cpu",
 ) -> None:
-    """It makes the same updates as on Ray, with the roles taking turns."""
+    """Makes the same updates as training on Ray, with the roles taking turns."""
     settings = run.settings
     if isinstance(run, NarrativeRun):
         backend = partial(LocalDDPGBackend, settings=settings.ddpg, seed=settings.seed)

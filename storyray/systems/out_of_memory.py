@@ -1,4 +1,4 @@
-"""What to tell a user whose run is out of memory: which setting to lower, and how to go on."""
+"""Tells a user whose run is out of memory which setting to lower, and how to go on."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,7 +11,7 @@ from storyray.storage import StoragePath
 from storyray.systems.recipes import AnySettings
 from storyray.systems.replacing import is_free
 
-# For a phase and a role, or else for the phase. None of these shapes an earlier phase, so the
+# The settings to lower, by phase and role. None of them affects an earlier phase, so the
 # finished ones can always be reused.
 _TO_LOWER = {
     ("mle", None): ("mle.batch_size", "data.max_context_tokens"),

@@ -1,4 +1,4 @@
-"""Replacing a run or a sweep in which nothing was trained, so that its folder takes any command.
+"""Replaces a run or a sweep in which nothing was trained, so that its folder takes any command.
 
 Only files with the names that storyray gives are deleted. Logs and the user's own files stay.
 """
@@ -60,11 +60,11 @@ def is_replaceable(folder: StoragePath, source: Run[Any, Any] | None = None) -> 
     """
     if source is not None and f"{source.path}/".startswith(f"{folder}/"):
         return False
-    if _is_ours(folder, "run.json"):
+    if _was_started_here(folder, "run.json"):
         run = open_run(folder)
         return _has_only_own_data(folder, run.SYSTEM) and not _holds_work(run, source)
     return (
-        _is_ours(folder, "sweep.json")
+        _was_started_here(folder, "sweep.json")
         and _has_only_own_data(folder, "sweep")
         and all(read_json(file)["status"] in ("unfinished", "failed") for file in _trials(folder))
         and all(is_vacant(run) or is_replaceable(run, source) for run in _runs(folder))
@@ -82,34 +82,37 @@ def clear_folder(folder: StoragePath, source: Run[Any, Any] | None) -> None:
     for run in _runs(folder):
         if (run / "run.json").exists():
             _delete(folder, _run_files(run))
-        if [each.name for each in run.glob("*")] == [LOCK]:  # or it marks what is left as vacant
+        if [path.name for path in run.glob("*")] == [LOCK]:  # otherwise it marks the rest as vacant
             _delete(folder, [run / LOCK])
     _delete(folder, [*_trials(folder), *_paths(folder, *_SWEEP_FILES, *_DATA_FILES["sweep"])])
 
 
-def _is_ours(folder: StoragePath, record: str) -> bool:
+def _was_started_here(folder: StoragePath, record: str) -> bool:
     """Whether this version of storyray, or an earlier one, began to train in `folder`."""
     if not ((folder / LOCK).exists() and (folder / record).is_file()):
         return False
-    found = read_json(folder / record)
-    return found.get("format") in range(1, FORMAT + 1) and not found.get("export")
+    values = read_json(folder / record)
+    return values.get("format") in range(1, FORMAT + 1) and not values.get("export")
 
 
 def _has_only_own_data(folder: StoragePath, kind: str) -> bool:
-    """A file with a name that only another kind of folder uses is the user's, and at risk."""
+    """Whether the folder has no file that another kind of folder would overwrite.
+
+    Such a file can only be the user's.
+    """
     others = (name for other, names in _DATA_FILES.items() if other != kind for name in names)
     return not any(file.exists() for file in _paths(folder, *others))
 
 
 def _holds_work(run: Run[Any, Any], source: Run[Any, Any] | None) -> bool:
-    """A model that --from copied counts as work once it is the last copy that we know of."""
+    """Whether the run has a checkpoint, or a model of which no other copy is known."""
     if any(not file.name.startswith(".") for file in run.checkpoints.folder.glob("*")):
         return True
     origin = run.record.get("from_path")
-    others = [each for each in (source, origin and run.at(origin)) if each and each != run]
+    others = [other for other in (source, origin and run.at(origin)) if other and other != run]
     return any(
         not any(_are_copies(model, other.model_file(phase)) for other in others)
-        for phase in run.settings.PHASES
+        for phase in run.SETTINGS.PHASES
         if (model := run.model_file(phase)).exists() or phase in run.results
     )
 
@@ -122,7 +125,7 @@ def _run_files(folder: StoragePath) -> list[StoragePath]:
     run = open_run(folder)
     return [
         *_paths(folder, *_RUN_FILES, *_DATA_FILES[run.SYSTEM]),
-        *map(run.model_file, run.settings.PHASES),
+        *map(run.model_file, run.SETTINGS.PHASES),
         *(folder / "tensorboard").glob("events.out.*"),
         *run.checkpoints.folder.glob(".*.partial"),
     ]
@@ -134,7 +137,7 @@ def _trials(sweep: StoragePath) -> list[StoragePath]:
 
 def _runs(sweep: StoragePath) -> list[StoragePath]:
     inside = (*(sweep / "trials").glob("*"), *(sweep / "shared").glob("*"))
-    return [each for each in inside if each.is_dir()]
+    return [path for path in inside if path.is_dir()]
 
 
 def _paths(folder: StoragePath, *names: str) -> list[StoragePath]:

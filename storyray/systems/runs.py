@@ -1,4 +1,4 @@
-"""The kind of run that each system makes."""
+"""The class of run that each system makes."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from storyray.narrative.run import NarrativeRun
 from storyray.runs.run import Run, system_of
 from storyray.storage import StoragePath
 
-RUNS: dict[str, type[Run[Any, Any]]] = {kind.SYSTEM: kind for kind in (EndingRun, NarrativeRun)}
+RUNS: dict[str, type[Run[Any, Any]]] = {cls.SYSTEM: cls for cls in (EndingRun, NarrativeRun)}
 
 
 def open_run(path: str | StoragePath) -> Run[Any, Any]:

@@ -51,12 +51,12 @@ def stories(rng):
     ]
 
 
-def as_table(rng, told):
+def as_table(rng, originals):
     """As a spreadsheet might save it."""
     spell = rng.choice(["sentence{}", "Sentence {}", "SENTENCE_{}", "InputSentence{}"]).format
     names = [*map(spell, range(1, 6)), *rng.sample(["id", "notes", "Titre"], rng.randint(0, 3))]
     order = rng.sample(range(len(names)), len(names))
-    rows = [[*story, *[""] * (5 - len(story)), "7", "a note", "NA"] for story in told]
+    rows = [[*story, *[""] * (5 - len(story)), "7", "a note", "NA"] for story in originals]
     rows = [[row[place] for place in order] for row in (names, *rows)]
     for _ in range(rng.randint(0, 3)):
         rows.insert(rng.randint(0, len(rows)), rng.choice([[], [""] * len(names)]))
@@ -67,33 +67,33 @@ def as_table(rng, told):
     return rng.choice([".csv", ".CSV", ".tsv", ".txt"]), text.getvalue()
 
 
-def as_json(rng, told):
+def as_json(rng, originals):
     key, escaped = rng.choice(["sentences", "Sentences", "story"]), rng.random() < 0.5
-    records = [{"id": 7, key: story} for story in told]
+    records = [{"id": 7, key: story} for story in originals]
     if rng.random() < 0.5:
         return ".json", json.dumps(records, ensure_ascii=escaped, indent=rng.choice([None, 2]))
     lines = (json.dumps(record, ensure_ascii=escaped) for record in records)
     return ".jsonl", rng.choice(["\n", "\r\n", "\n\n"]).join(lines)
 
 
-def as_story_file(rng, told):
-    lines = ("".join(f"{n} {text}\r\n" for n, text in enumerate(story)) for story in told)
+def as_story_file(rng, originals):
+    lines = ("".join(f"{n} {text}\r\n" for n, text in enumerate(story)) for story in originals)
     return ".story", rng.choice(["###\r\n", "\n###\n\n"]).join(lines)
 
 
 def saved(rng, save, folder):
-    told = stories(rng)
-    suffix, text = save(rng, told)
+    originals = stories(rng)
+    suffix, text = save(rng, originals)
     file = folder / (rng.choice(["s", "my stories (2) [final]", "récits*"]) + suffix)
     file.write_bytes(text.encode(rng.choice(["utf-8", "utf-8-sig"])))
-    return told, file
+    return originals, file
 
 
 @pytest.mark.parametrize("save", [as_table, as_json, as_story_file])
 def test_any_stories_saved_in_any_way_are_read_back(tmp_path, save):
     for seed in range(200):
-        told, file = saved(random.Random(seed), save, tmp_path)
-        assert [story.sentences for story in read_stories(file)] == told, seed
+        originals, file = saved(random.Random(seed), save, tmp_path)
+        assert [story.sentences for story in read_stories(file)] == originals, seed
 
 
 @pytest.mark.parametrize("save", [as_table, as_json, as_story_file])
@@ -106,11 +106,11 @@ def test_a_mangled_file_gives_printable_stories_or_an_error_that_names_it(tmp_pa
             content[place : place + rng.randint(0, 3)] = rng.choices(b'"\n\r,\t\0\x1b\xff[{', k=1)
         file.write_bytes(content)
         try:
-            told = list(read_stories(file))
+            loaded = list(read_stories(file))
         except StoryrayError as error:
             refused.append(file.name in str(error))
         else:
-            assert all(text.isprintable() for story in told for text in story.sentences), seed
+            assert all(text.isprintable() for story in loaded for text in story.sentences), seed
     assert all(refused)
     assert 30 < len(refused) < 290
 

@@ -246,6 +246,11 @@ def test_bad_input_names_the_file_the_row_and_the_cause(tmp_path, name, content,
         read(tmp_path, name, content)
 
 
+def test_a_column_with_a_huge_number_is_refused_at_once(tmp_path):
+    with pytest.raises(StoryrayError, match="a column is missing or doubled"):
+        read(tmp_path, "s.csv", "sentence1,sentence_20240101120000\nIt began.,It ended.\n")
+
+
 def test_a_mistyped_path_is_not_sent_to_the_hub(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "data").mkdir()
@@ -326,8 +331,8 @@ def test_records_that_hold_nothing_are_counted(tmp_path, caplog):
 
 @pytest.mark.parametrize(("most", "capped"), [(4, True), (5, False)])
 def test_what_is_left_out_is_counted_under_a_cap_too(tmp_path, caplog, most, capped):
-    told = [f"Bo ran {miles} miles. He fell." for miles in range(5)]
-    records = [None, *(["no full stop"] if capped else []), *told]
+    texts = [f"Bo ran {miles} miles. He fell." for miles in range(5)]
+    records = [None, *(["no full stop"] if capped else []), *texts]
     (tmp_path / "s.jsonl").write_text(lines(*(json.dumps({"text": text}) for text in records)))
 
     with load_stories(tmp_path / "s.jsonl", DataSettings(max_stories=most)) as stories:

@@ -58,8 +58,8 @@ def test_contexts_in_other_scripts_are_told_apart(first):
 def test_one_story_of_each_context_is_scored_whatever_the_order_of_the_rows():
     stories = [story for n in range(200) for story in endings(n, 3)]
 
-    def scored(told):
-        return sorted(s for s, part in zip(told, split(told, 7), strict=True) if part == "test")
+    def scored(rows):
+        return sorted(s for s, part in zip(rows, split(rows, 7), strict=True) if part == "test")
 
     assert len(scored(stories)) == len({story[0] for story in scored(stories)}) == 7
     assert scored(random.Random(0).sample(stories, len(stories))) == scored(stories)

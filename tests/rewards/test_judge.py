@@ -13,7 +13,7 @@ CONTEXT = ["Mia had lost her cat.", "She searched."]
 
 
 @pytest.mark.parametrize("kind", ["llama", "gpt2"])
-def test_endings_judged_in_one_row_get_the_figures_of_plain_passes(hub, monkeypatch, kind):
+def test_packed_endings_get_the_ratings_of_separate_passes(hub, monkeypatch, kind):
     judge = LanguageJudge(str(hub / kind))
     monkeypatch.delattr(LanguageJudge, "_separate")
     endings = ["a", "She won the race.", "Žofia <s> left."] + [f"It was {n}." for n in range(20)]
@@ -35,7 +35,7 @@ def test_a_story_longer_than_the_models_positions_is_cut_to_fit(tmp_path):
     assert judge.rate(CONTEXT * 50, [ending]) == judge.rate(CONTEXT * 60, [ending])
 
 
-def test_a_model_that_reads_ahead_is_refused(tmp_path):
+def test_a_bidirectional_model_is_refused(tmp_path):
     save_model(tmp_path, "roberta")
     with pytest.raises(StoryrayError, match="cannot be the judge"):
         LanguageJudge(str(tmp_path))

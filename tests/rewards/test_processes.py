@@ -23,7 +23,7 @@ REWARD = f"rewards.messy.function={NAME}"
 
 @pytest.fixture
 def running(tmp_path, monkeypatch):
-    """A call that lists the function's processes that are still there."""
+    """Gives a function that lists the reward's processes that are still running."""
     monkeypatch.setenv("REWARD_PIDS", str(file := tmp_path / "pids"))
 
     def listed():
@@ -48,7 +48,7 @@ def test_none_outlives_a_function_that_fails(running, then):
     assert running() == []
 
 
-def test_none_outlives_a_rehearsal_in_which_another_reward_fails(running):
+def test_none_outlives_a_smoke_test_in_which_another_reward_fails(running):
     bad = Reward(function="tests.rewards.functions:raises")
     functions = RewardFunctions({"messy": Reward(function=NAME), "bad": bad})
 

@@ -52,9 +52,9 @@ def test_a_stored_run_still_resumes(stored, tmp_path):
 def test_a_stored_run_is_still_evaluated(stored, tmp_path):
     run = EndingRun.open(shutil.copytree(stored / "run", tmp_path / "run"))
 
-    figures = evaluate(run.path)
+    metrics = evaluate(run.path)
 
-    assert figures["mle"]["perplexity"] == pytest.approx(run.results["mle"]["perplexity"], rel=1e-4)
+    assert metrics["mle"]["perplexity"] == pytest.approx(run.results["mle"]["perplexity"], rel=1e-4)
 
 
 @pytest.mark.parametrize("stored", STORED, ids=lambda path: path.name)

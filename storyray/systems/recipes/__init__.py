@@ -5,14 +5,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from storyray.config.loading import (
-    Layer,
-    build,
-    flatten_values,
-    overlay,
-    parse_override,
-    read_document,
-)
+from storyray.config import loading
+from storyray.config.loading import Layer, flatten_values
 from storyray.endings.settings import EndingSettings
 from storyray.errors import StoryrayError
 from storyray.narrative.settings import NarrativeSettings
@@ -32,8 +26,8 @@ def bundled_recipes() -> list[str]:
 
 
 def load_settings(recipe: str | StoragePath, overrides: Iterable[str] = ()) -> AnySettings:
-    """The defaults, then `recipe` (a bundled name or a YAML file), then `overrides`."""
-    given: list[Layer] = [("", dict([parse_override(each)])) for each in overrides]
+    """Applies `recipe` (a bundled name or a YAML file) to the defaults, and then `overrides`."""
+    given: list[Layer] = [("", dict([loading.parse_override(text)])) for text in overrides]
     settings = merge([*read_recipe(str(recipe)), *given])
     for key in (key for _, values in given for key in flatten_values(type(settings), values)):
         if reason := settings.unused.get(key):
@@ -42,21 +36,22 @@ def load_settings(recipe: str | StoragePath, overrides: Iterable[str] = ()) -> A
 
 
 def merge(layers: Sequence[Layer]) -> AnySettings:
-    """Later layers win. The last to name a system decides which settings there are."""
+    """Merges layers, of which later ones win. The last to name a system decides the system."""
     named = [str(values["system"]) for _, values in layers if "system" in values]
     system = named[-1] if named else "endings"
     if system not in SYSTEMS:
         raise StoryrayError(f"There is no system '{system}'. Choose {' or '.join(SYSTEMS)}.")
-    kind, flat = SYSTEMS[system], dict[str, Any]()
+    cls, flat = SYSTEMS[system], dict[str, Any]()
     for source, values in layers:
-        flat = overlay(flat, flatten_values(kind, values, source, systems=SYSTEMS))
-    return build(kind, flat)
+        flat = loading.overlay(flat, flatten_values(cls, values, source, systems=SYSTEMS))
+    return loading.build(cls, flat)
 
 
 def read_recipe(
     name: str, folder: StoragePath | None = None, parents: tuple[StoragePath, ...] = ()
 ) -> list[Layer]:
-    path, document = read_document(name, folder, RECIPES, "recipe")
+    """Returns the layers of a recipe, beginning with those that it extends."""
+    path, document = loading.read_document(name, folder, RECIPES, "recipe")
     if path in parents:
         raise StoryrayError(f"{path} extends itself.")
     if len(parents) > _MAX_EXTENDS:
