@@ -116,9 +116,8 @@ def test_an_interrupted_sweep_resumes_and_trains_each_shared_phase_once(tmp_path
     assert [trial.status for trial in result.trials] == ["finished"] * 4
     assert sweep(tmp_path, text, *LEARNING).trials == result.trials
     runs = [NarrativeRun.open(tmp_path / "out" / "trials" / f"00{n}") for n in range(4)]
-    seconds = [
-        run.results["skipgram"]["seconds"] for run in runs
-    ]  # equal only if it is one training
+    # These are equal only where the phase was trained once.
+    seconds = [run.results["skipgram"]["seconds"] for run in runs]
     assert seconds[0] == seconds[1] != seconds[2] == seconds[3]
     assert load_settings(tmp_path / "out" / "best.yaml") == runs[result.best.number].settings
 
