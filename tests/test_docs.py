@@ -48,3 +48,14 @@ def test_the_settings_and_links_that_a_page_names_exist(page):
             r"^#+ (.*)", (page.parent / target).read_text("utf-8", "ignore"), re.MULTILINE
         )
         assert anchor in {"", *(h.lower().replace("`", "").replace(" ", "-") for h in headings)}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_source_paths_that_a_page_names_exist(page):
+    text = page.read_text("utf-8")
+    paths = re.findall(r"(?<![\w/.-])(?:storyray|tests|cluster|\.ci)/[\w/.-]*[\w/]", text)
+    assert [path for path in paths if not (ROOT / path).exists()] == []
+
+    for name, path in re.findall(r"`([\w.]+)`,?\sin\s`([\w/]+\.py)`", text):
+        defined = re.findall(r"(?:def|class) (\w+)", (ROOT / path).read_text("utf-8"))
+        assert set(name.split(".")) <= set(defined), path

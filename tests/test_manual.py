@@ -26,7 +26,7 @@ from tests.scripts import write_scripts
 
 ROOT = Path(__file__).parents[1]
 # Later pages use the runs that these make.
-FIRST = ["README.md", "docs/pretrained.md", "docs/performance.md", "docs/evaluation.md"]
+FIRST = ["README.md", "docs/tutorial.md"]
 PAGES = [*FIRST, *sorted({f"docs/{page.name}" for page in (ROOT / "docs").glob("*.md")} - {*FIRST})]
 ON_RAY = ("tune", "doctor", "bench scaling", "bench ddpg", "bench preparation", "s3://")
 """These are only parsed here. Tests that start Ray or a cluster run them."""
@@ -106,7 +106,7 @@ def reader(tmp_path, hub, monkeypatch):
     Path("scheherazade/tea.gold").rename("scheherazade/robbery.gold")
 
 
-def follow(page):
+def follow(page, skipped=ON_RAY):
     names, ran = {}, 0
     for language, block in blocks(page):
         if language == "python" and (file := re.match(r"# (\w+\.py)\n", block)):
@@ -115,7 +115,7 @@ def follow(page):
             exec(block, names)
         for words in commands(block) if language == "bash" else ():
             line = " ".join(words)
-            if line.startswith(ON_RAY) or ON_RAY[-1] in line or "sweeps/" in line:
+            if line.startswith(skipped) or ON_RAY[-1] in line or "sweeps/" in line:
                 continue
             if line.startswith("study score"):
                 rate_everything(Path(words[2], "sheets"))
@@ -137,9 +137,17 @@ def rate_everything(sheets):
             csv.writer(file).writerows([header, *([*row[:-1], answer] for row in rows)])
 
 
-def test_the_readme_can_be_followed(reader):
-    assert follow("README.md") >= 8
-    assert Path("runs/first/report.html").is_file()
+def test_the_readme_and_the_tutorial_can_be_followed(reader):
+    assert follow("README.md", (*ON_RAY, "demo")) >= 7  # the slow test and CI run the demo
+    assert follow("docs/tutorial.md") >= 5
+    assert all(Path("runs", name, "report.html").is_file() for name in ("first", "tutorial"))
+
+
+def test_the_tutorials_example_file_is_read(tmp_path):
+    example = re.search(r"```csv\n(.*?)```", (ROOT / FIRST[1]).read_text("utf-8"), re.DOTALL)
+    (tmp_path / "stories.csv").write_text(example[1])
+    stories = storyray.read_stories(str(tmp_path / "stories.csv"))
+    assert [len(story.sentences) for story in stories] == [3, 3]
 
 
 @pytest.mark.slow
