@@ -47,7 +47,8 @@ def test_the_settings_and_links_that_a_page_names_exist(page):
         headings = re.findall(
             r"^#+ (.*)", (page.parent / target).read_text("utf-8", "ignore"), re.MULTILINE
         )
-        assert anchor in {"", *(h.lower().replace("`", "").replace(" ", "-") for h in headings)}
+        anchors = {re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings}
+        assert anchor in {"", *anchors}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
