@@ -1,4 +1,4 @@
-"""What a trainer tells whoever is watching."""
+"""What a trainer sends to the progress display."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,14 +8,14 @@ _CONTEXT_CHARACTERS = 60
 
 @dataclass(frozen=True)
 class Progress:
-    """A row of metrics, for whoever is watching."""
+    """One logged row of metrics."""
 
     phase: str
     step: int
     steps: int
     metrics: Mapping[str, float]
     sample: str | None = None
-    """A line of the model's work, when it has just been validated."""
+    """A line of the model's output, at a step that was validated."""
 
 
 def format_sample(context: str, written: str) -> str:

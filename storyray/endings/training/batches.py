@@ -1,4 +1,4 @@
-"""Which stories each step sees. Every choice is a function of the seed and the step."""
+"""Draws the stories of each step, as a function of the seed and the step alone."""
 
 from dataclasses import dataclass
 
@@ -9,17 +9,16 @@ from torch import Tensor
 from storyray.data.corpus import Corpus, Indices
 from storyray.data.tokens import as_one_text
 from storyray.endings.settings import EndingSettings
-from storyray.errors import StoryrayError
 from storyray.models.randomness import derive_seed, example_keys
 from storyray.models.sampled_softmax import SampledVocab
 from storyray.training.data_parallel import DistContext
 
-_POOL = 64  # batches that are sorted by length together
+_BUCKET_BATCHES = 64  # batches that are sorted by length together
 
 
 @dataclass(frozen=True)
 class Batch:
-    """One trainer's share of a step's stories."""
+    """One rank's shard of a step's stories."""
 
     contexts: Tensor  # [B, S]
     endings: Tensor  # [B, T], as people wrote them
@@ -30,19 +29,19 @@ class Batch:
 def story_batch(
     corpus: Corpus, stories: Indices, rng_keys: Tensor, settings: EndingSettings
 ) -> Batch:
-    limits = settings.data
-    sentences = corpus.story_starts[stories + 1] - 1
+    """Gathers `stories` into tensors, and picks a mismatched ending for each by its key."""
+    limits, endings = settings.data, corpus.story_starts[stories + 1] - 1
     mismatched = (stories + 1 + rng_keys.numpy() % max(len(corpus) - 1, 1)) % len(corpus)
     return Batch(
-        corpus.contexts(sentences, limits.max_context_tokens),
-        corpus.targets(sentences, limits.ending_length),
+        corpus.contexts(endings, limits.max_context_tokens),
+        corpus.targets(endings, limits.ending_length),
         corpus.targets(corpus.story_starts[mismatched + 1] - 1, limits.ending_length),
         rng_keys,
     )
 
 
 def repeat_in_groups(batch: Batch, size: int) -> Batch:
-    """Each story `size` times in a row, with a random stream for each copy."""
+    """Repeats each story `size` times in a row, and gives each copy its own random stream."""
     rows = torch.arange(len(batch.rng_keys)).repeat_interleave(size)
     rng_keys = batch.rng_keys[:, None] ^ example_keys(size, "group") * (torch.arange(size) > 0)
     return Batch(
@@ -53,7 +52,7 @@ def repeat_in_groups(batch: Batch, size: int) -> Batch:
 def random_batch(
     corpus: Corpus, size: int, dist: DistContext, settings: EndingSettings, *name: int | str
 ) -> Batch:
-    """This trainer's share of `size` stories, drawn for the update that `name` identifies."""
+    """Draws `size` stories with `name` as part of the seed, and returns this rank's shard."""
     rng = np.random.default_rng(derive_seed(settings.seed, *name))
     stories = rng.choice(len(corpus), size, replace=size > len(corpus))
     rng_keys = example_keys(size, settings.seed, *name)
@@ -62,7 +61,7 @@ def random_batch(
 
 @dataclass(frozen=True)
 class MleBatch:
-    """One trainer's share of a step of maximum likelihood."""
+    """One rank's shard of an MLE step."""
 
     contexts: Tensor  # [B, S]
     targets: Tensor  # [B, T]
@@ -71,56 +70,57 @@ class MleBatch:
 
 
 class BucketedBatchSampler:
-    """Passes over the corpus in batches of like length, so that little of a batch is padding."""
+    """Shuffles each epoch into batches of similar length, so that little of a batch is padding."""
 
     def __init__(
         self, corpus: Corpus, vocabulary: int, settings: EndingSettings, dist: DistContext
     ) -> None:
-        if len(corpus) < dist.world_size:
-            raise StoryrayError(
-                "There are fewer stories than trainers. Lower resources.trainers.count."
-            )
         self._corpus, self._settings, self._dist = corpus, settings, dist
-        self._endings, self._counts = corpus.endings, corpus.token_counts(vocabulary)
+        self._endings, self._token_counts = corpus.endings, corpus.token_counts(vocabulary)
         self._size = min(settings.mle.batch_size, len(corpus))
         self.per_epoch = len(corpus) // self._size
         limit = settings.data.max_context_tokens
         targets = corpus.lengths(self._endings).clip(max=settings.data.ending_length)
         if settings.mle.every_sentence:
-            self._before = corpus.whole_sentences_before(self._endings, limit)
-            targets = targets + self._before
+            self._context_lengths = corpus.whole_sentences_before(self._endings, limit)
+            targets = targets + self._context_lengths
         else:
-            self._before = corpus.context_lengths(self._endings).clip(max=limit)
+            self._context_lengths = corpus.context_lengths(self._endings).clip(max=limit)
         self.tokens_in_batch = float(targets.mean()) * self._size
-        """On average. Dividing every loss by it gives a token the same weight in any batch."""
+        """The mean count. Dividing every loss by it gives a token the same weight in any batch."""
         self._epoch = -1
 
     def batch(self, step: int) -> MleBatch:
-        epoch, place = divmod(step, self.per_epoch)
+        epoch, index = divmod(step, self.per_epoch)
         if epoch != self._epoch:
-            self._plan(epoch)
-        corpus, settings, chosen = self._corpus, self._settings, self._order[place]
-        contexts = corpus.contexts(self._endings[chosen], self._shown[chosen])
-        targets = corpus.targets(self._endings[chosen], settings.data.ending_length)
+            self._shuffle(epoch)
+        corpus, settings, rows = self._corpus, self._settings, self._order[index]
+        contexts = corpus.contexts(self._endings[rows], self._shown_lengths[rows])
+        targets = corpus.targets(self._endings[rows], settings.data.ending_length)
         sampled_vocab = None
         if settings.mle.sampled_tokens is not None:
             sampled_vocab = SampledVocab.draw(
                 torch.cat([contexts, targets], dim=1).flatten(),
-                self._counts,
+                self._token_counts,
                 settings.mle.sampled_tokens,
                 example_keys(1, settings.seed, "shortlist", step),
             )
         if settings.mle.every_sentence:
             contexts, targets = contexts[:, :0], as_one_text(contexts, targets)
-        rng_keys = example_keys(len(chosen), settings.seed, "mle", step)
+        rng_keys = example_keys(len(rows), settings.seed, "mle", step)
         shard = self._dist.shard
         return MleBatch(shard(contexts), shard(targets), shard(rng_keys), sampled_vocab)
 
-    def _plan(self, epoch: int) -> None:
+    def _shuffle(self, epoch: int) -> None:
+        """Orders the epoch's batches, and picks the endings that are learned with no context."""
         mle, size = self._settings.mle, self._size
         rng = np.random.default_rng(derive_seed(self._settings.seed, "epoch", epoch))
-        self._shown = self._before * (rng.random(len(self._before)) >= mle.without_context)
-        lengths = self._shown + mle.every_sentence * self._corpus.lengths(self._endings)
+        self._shown_lengths = self._context_lengths * (
+            rng.random(len(self._context_lengths)) >= mle.without_context
+        )
+        lengths = self._shown_lengths + mle.every_sentence * self._corpus.lengths(self._endings)
         order = rng.permutation(len(lengths))[: self.per_epoch * size]
-        order = order[np.lexsort((lengths[order], np.arange(len(order)) // (_POOL * size)))]
+        order = order[
+            np.lexsort((lengths[order], np.arange(len(order)) // (_BUCKET_BATCHES * size)))
+        ]
         self._order, self._epoch = rng.permutation(order.reshape(self.per_epoch, size)), epoch

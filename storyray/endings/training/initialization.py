@@ -1,4 +1,4 @@
-"""The networks that a run begins with."""
+"""Builds the untrained generator and discriminator that the settings describe."""
 
 import numpy as np
 
@@ -16,15 +16,15 @@ _SENTENCES_FOR_A_VOCABULARY = 100_000
 
 
 def new_policy(settings: EndingSettings, tokenizer: Tokenizer) -> Policy:
-    chosen = settings.generator
+    config = settings.generator
     with seeded(settings.seed, "generator"):
-        if chosen.pretrained is None:
-            sizes = chosen.model_dump(exclude={"pretrained", "lora_rank"})
+        if config.pretrained is None:
+            sizes = config.model_dump(exclude={"pretrained", "lora_rank"})
             return Policy(Seq2Seq(Seq2SeqShape(len(tokenizer), **sizes)), tokenizer.banned)
         from storyray.endings import model_checks
         from storyray.models.huggingface import adapters
 
-        generator = adapters.new_transformer(chosen.pretrained, chosen.lora_rank, tokenizer)
+        generator = adapters.new_transformer(config.pretrained, config.lora_rank, tokenizer)
     model_checks.require_reach(settings, generator.max_positions)
     return Policy(generator, tokenizer.banned)
 
@@ -32,37 +32,40 @@ def new_policy(settings: EndingSettings, tokenizer: Tokenizer) -> Policy:
 def new_discriminator(
     settings: EndingSettings, policy: Policy, tokenizer: Tokenizer, corpus: Corpus
 ) -> Discriminator:
-    """`tokenizer` is the generator's, and `corpus` is in its tokens."""
-    chosen = settings.discriminator
+    """Builds one of the three kinds. `tokenizer` is the generator's, and encoded `corpus`."""
+    config = settings.discriminator
     with seeded(settings.seed, "discriminator"):
-        if chosen.encoder is not None:
+        if config.encoder is not None:
             from storyray.models.discriminators.encoder import EncoderDiscriminator
 
             encoder = EncoderDiscriminator.new(
-                chosen.encoder, chosen.dropout, chosen.encoder_rate > 0
+                config.encoder, config.dropout, config.encoder_rate > 0
             )
             return TextDiscriminator(encoder, tokenizer, encoder.tokenizer)
         if settings.generator.pretrained is not None:
-            own = Tokenizer.train([_some_sentences(corpus, tokenizer)], settings.tokenizer)
-            reader = _lstm(settings, len(own), chosen.embedding or chosen.hidden)
-            return TextDiscriminator(reader, tokenizer, own)
-        trainable = policy.generator.output_layer[0].detach()
-        network = _lstm(settings, len(trainable), chosen.embedding or trainable.shape[1])
-    if chosen.embedding is None:
-        centred = trainable - trainable.mean(0)
-        network.embedding.weight.data.copy_(centred / (centred.std() * trainable.shape[1] ** 0.5))
+            own_tokenizer = Tokenizer.train(
+                [_some_sentences(corpus, tokenizer)], settings.tokenizer
+            )
+            reader = _lstm(settings, len(own_tokenizer), config.embedding or config.hidden)
+            return TextDiscriminator(reader, tokenizer, own_tokenizer)
+        embedding = policy.generator.output_layer[0].detach()
+        network = _lstm(settings, len(embedding), config.embedding or embedding.shape[1])
+    if config.embedding is None:  # start from the generator's embedding
+        centred = embedding - embedding.mean(0)
+        network.embedding.weight.data.copy_(centred / (centred.std() * embedding.shape[1] ** 0.5))
     return network
 
 
 def _lstm(settings: EndingSettings, vocabulary: int, embedding: int) -> LstmDiscriminator:
-    chosen = settings.discriminator
+    config = settings.discriminator
     return LstmDiscriminator(
-        DiscriminatorShape(vocabulary, embedding, chosen.hidden, chosen.echoes, chosen.dropout)
+        DiscriminatorShape(vocabulary, embedding, config.hidden, config.echoes, config.dropout)
     )
 
 
 def _some_sentences(corpus: Corpus, tokenizer: Tokenizer) -> list[str]:
+    """Decodes evenly spaced sentences, from which the discriminator learns its own tokenizer."""
     starts = corpus.sentence_starts
     count = min(len(starts) - 1, _SENTENCES_FOR_A_VOCABULARY)
-    chosen = np.linspace(0, len(starts) - 2, count).astype(int)
-    return [tokenizer.decode(corpus.tokens[starts[n] : starts[n + 1]].tolist()) for n in chosen]
+    rows = np.linspace(0, len(starts) - 2, count).astype(int)
+    return [tokenizer.decode(corpus.tokens[starts[n] : starts[n + 1]].tolist()) for n in rows]

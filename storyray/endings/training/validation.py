@@ -43,7 +43,7 @@ class GreedyValidator:
         return dict(zip(names, ctx.dist.all_reduce(values).tolist(), strict=True))
 
     def _decode(self, policy: Policy) -> list[str]:
-        ctx, corpus, endings = self._ctx, self._ctx.splits.validation.corpus, []
+        ctx, corpus, endings = self._ctx, self._ctx.splits.validation.corpus, list[str]()
         limits, guidance = ctx.settings.data, ctx.settings.decoding.guidance
         for contexts, _ in corpus.batches(
             corpus.endings, _DECODE_BATCH_SIZE, limits.max_context_tokens
