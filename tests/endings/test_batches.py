@@ -25,7 +25,7 @@ def epoch(corpus, *overrides, number=0):
     epochs = BucketedBatchSampler(
         corpus, 650, load_settings("paper", [*SETTINGS, *overrides]), ALONE
     )
-    return [epochs.batch(number * epochs.batches + step) for step in range(epochs.batches)]
+    return [epochs.batch(number * epochs.per_epoch + step) for step in range(epochs.per_epoch)]
 
 
 def test_an_epoch_has_each_story_once_and_little_padding(corpus):
@@ -62,4 +62,4 @@ def test_mismatched_endings_come_from_other_stories(corpus):
     batch = random_batch(corpus, 640, ALONE, load_settings("paper", SETTINGS), "any")
 
     assert torch.equal(batch.contexts[:, 1], batch.endings[:, 0])
-    assert (batch.others[:, 0] != batch.endings[:, 0]).all()
+    assert (batch.mismatched[:, 0] != batch.endings[:, 0]).all()

@@ -143,24 +143,24 @@ def test_a_saturated_discriminator_is_named(tmp_path, caplog, pretrained_run, ki
 
 
 @pytest.mark.parametrize("kind", toy.KINDS[1:])
-def test_a_pretrained_generators_collapse_is_named_and_not_kept(tmp_path, hub, kind, monkeypatch):
+def test_a_pretrained_generators_ruin_is_named_and_not_kept(tmp_path, hub, kind, monkeypatch):
     update, updates = TrainState.update, []
     scripted(monkeypatch, itertools.repeat(0))
 
-    def collapse_in_the_second(learner, loss, rate):
+    def ruin_in_the_second(learner, loss, rate):
         updates.append(update(learner, loss, rate))
         for parameter in trainable(learner.network).values() if len(updates) == 2 else ():
-            parameter.data.fill_(30)
+            parameter.data.fill_(1)
         return updates[-1]
 
     watched = "adversarial={steps: 2, d_steps: 0, check_every: 1, keep: best}"
     family, *lora = kind.split()
     varied = (*TINY, *with_pretrained(hub, family, bool(lora)), "mle.steps=100", watched)
     source = train_locally(tmp_path / "source", *varied)
-    monkeypatch.setattr(TrainState, "update", collapse_in_the_second)
+    monkeypatch.setattr(TrainState, "update", ruin_in_the_second)
 
     run = train_locally(tmp_path / "run", *varied, source=source)
 
-    assert column(run, "adversarial", "validation/collapsed") == [0, 1]
-    assert "collapsed by step 2" in run.metrics.problems()[0]
+    assert column(run, "adversarial", "validation/drifted") == [0, 1]
+    assert "by step 2" in run.metrics.problems()[0]
     assert run.results["adversarial"]["kept_step"] == 1

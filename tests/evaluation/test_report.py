@@ -19,7 +19,7 @@ def runs(trained, tmp_path_factory):
     stories[0][0] = HOSTILE
     lines = (json.dumps({"sentences": story}) + "\n" for story in stories)
     (run.path / "data" / "test.jsonl").write_text("".join(lines))
-    wild = ("adversarial.learning_rate=0.3",)
+    wild = ("adversarial.learning_rate=0.3", "adversarial.keep=best")
     return run, train_locally(folder / "wild", *TRAINED, *wild, source=trained)
 
 
@@ -94,7 +94,7 @@ def test_several_set_ups_each_get_a_verdict_and_their_troubles(runs, tmp_path):
     page = report(*(run.path for run in runs), out=tmp_path / "both.html").read_text("utf-8")
 
     assert "of these 2 set-ups" in page
-    assert "failed every check" in page
+    assert "the MLE model was kept" in page
     assert "wild kept step 0 of 2. The generator" in page
 
 

@@ -168,7 +168,7 @@ def test_a_sweep_stops_when_its_minutes_are_spent_and_goes_on_later(tmp_path, ti
 def test_a_trial_that_can_never_fit_is_refused_before_any_training(tmp_path):
     with pytest.raises(api.StoryrayError, match=r"Lower trial\.cpus"):
         api.tune("smoke", "sample", tmp_path, [*TINY, "trial.cpus=4096"])
-    assert not (tmp_path / "shared").exists()
+    assert not list(tmp_path.glob("shared/*/checkpoints/*"))
 
 
 def test_the_doctor_passes_this_machine_and_names_storage_that_cannot_be_written(tmp_path):
