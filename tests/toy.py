@@ -54,7 +54,7 @@ def _make_lstm(vocabulary, seed, shared=True, attention=True, copying=True, drop
 
 
 def nudge(policy):
-    """Away from where it was, and so from its anchor."""
+    """Moves the policy's weights a little, and so away from its reference policy."""
     torch.manual_seed(2)
     for parameter in trainable(policy).values():
         parameter.data.add_(torch.randn_like(parameter), alpha=0.1)
@@ -82,16 +82,24 @@ def hardware(device, **changes):
 
 
 def sample_and_score(
-    policy, network, contexts, rng_keys, rollouts, setup, length=LENGTH, temperature=1.0, stride=1
+    policy,
+    network,
+    contexts,
+    rng_keys,
+    rollouts,
+    hardware,
+    length=LENGTH,
+    temperature=1.0,
+    stride=1,
 ):
-    branches = Sampler(policy, setup).sample(
+    branches = Sampler(policy, hardware).sample(
         contexts, rng_keys, rollouts, length, Sampling(temperature), stride
     )
-    return branches, Scorer(network, setup).rewards(contexts, branches.tokens, stride)
+    return branches, Scorer(network, hardware).rewards(contexts, branches.tokens, stride)
 
 
 def every_ending(device="cpu"):
-    """[endings, LENGTH]: those that close with END, and those cut at the limit."""
+    """Returns all endings [N, LENGTH]: those that close with END, and those cut at the limit."""
     closed = [
         [*words, END] + [PAD] * (LENGTH - size - 1)
         for size in range(LENGTH)

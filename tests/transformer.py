@@ -32,7 +32,7 @@ def make_model(kind, vocabulary, seed=0, spread=0.25, **changes):
 
 
 def make_generator(kind, vocabulary, seed=0, lora_rank=None, **changes):
-    """Its opening and closing tokens lie beyond the words."""
+    """Returns a tiny generator whose BOS and EOS tokens come after its words."""
     words = vocabulary - FIRST_WORD
     model = make_trainable(make_model(kind, words + 2, seed, **changes), lora_rank)
     for name, parameter in model.named_parameters():
@@ -46,15 +46,15 @@ def make_generator(kind, vocabulary, seed=0, lora_rank=None, **changes):
 def save_model(folder, kind, seed=0, **changes):
     texts = [sentence for story in sample_stories(50) for sentence in story.sentences]
     if kind in _MAKERS:
-        learner = BertWordPieceTokenizer()
-        learner.train_from_iterator(texts, 300, show_progress=False)
-        learner = BertWordPieceTokenizer(learner.get_vocab())  # which now adds [CLS] and [SEP]
+        backend = BertWordPieceTokenizer()
+        backend.train_from_iterator(texts, 300, show_progress=False)
+        backend = BertWordPieceTokenizer(backend.get_vocab())  # which now adds [CLS] and [SEP]
         marks = {"pad_token": "[PAD]", "model_input_names": ["input_ids", "attention_mask"]}
     else:
-        learner = ByteLevelBPETokenizer()
-        learner.train_from_iterator(texts, 400, special_tokens=["<s>"], show_progress=False)
+        backend = ByteLevelBPETokenizer()
+        backend.train_from_iterator(texts, 400, special_tokens=["<s>"], show_progress=False)
         marks = {"bos_token": "<s>", "eos_token": "<s>"}
-    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=learner._tokenizer, **marks)
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=backend._tokenizer, **marks)
     tokenizer.save_pretrained(folder)
     model = make_model(kind, len(tokenizer), seed, **changes)
     model.save_pretrained(folder)
@@ -62,7 +62,7 @@ def save_model(folder, kind, seed=0, **changes):
 
 
 def assert_judged_exactly(judge, context, endings):
-    """Against one plain pass of `transformers` for each figure."""
+    """Compares each of the judge's scores with one plain pass of `transformers`."""
     tokenizer = transformers.AutoTokenizer.from_pretrained(judge.name)
 
     def log_probs(before, text):

@@ -1,1 +1,1 @@
-"""The benchmarks. Each times its sides in turn in one run, and reports ratios."""
+"""The benchmarks. Each times storyray and a baseline alternately in one run, and reports ratios."""

@@ -18,12 +18,12 @@ def baseline_rewards(
     endings: Tensor,
     rollouts: int,
 ) -> Tensor:
-    """[B, T]. For each position, one batch of B x M rows goes on from the cached decoder state
-    with `torch.multinomial` until every row has ended. Both networks encode each context once.
+    """Returns token rewards [B, T]. At each position, B x M rows continue from the cached decoder
+    state with `torch.multinomial` until all have ended. Both networks encode each context once.
     """
     count, length = endings.shape
     copies = torch.arange(count, device=endings.device)[:, None].expand(-1, rollouts)
-    setup = discriminator.read_contexts(split_sentences(contexts))
+    context = discriminator.encode_contexts(split_sentences(contexts))
     cached, _ = policy.generator.encode(contexts).step(torch.full_like(endings[:, 0], START))
     rewards = torch.zeros_like(endings, dtype=torch.float)
 
@@ -38,10 +38,10 @@ def baseline_rewards(
                 break
             state, decoded = state.step(previous)
             logits = F.linear(decoded.features, *policy.generator.output_layer)
-            logits.scatter_add_(1, decoded.boosted, decoded.boosts)
+            logits.scatter_add_(1, decoded.copy_tokens, decoded.copy_logits)
             logits[:, : policy.banned.shape[1]].add_(policy.banned[previous], alpha=NEVER)
             tokens[:, depth] = torch.multinomial(logits.softmax(1), 1)[:, 0].masked_fill(ended, PAD)
-        judged = discriminator.classify_endings(setup, tokens.view(count, rollouts, length))
-        rewards[:, position] = human_probability(judged).mean(1)
+        classes = discriminator.classify_endings(context, tokens.view(count, rollouts, length))
+        rewards[:, position] = human_probability(classes).mean(1)
         cached, _ = cached.step(endings[:, position])
     return rewards * (endings != PAD)

@@ -29,13 +29,17 @@ _EPISODE_STEPS, _EVAL_EPISODES = 200, 100
 
 
 def bench_ddpg(rounds: int = 4, overrides: tuple[str, ...] = ()) -> dict[str, Any]:
-    """The two sides take a round each in turn. Starting Ray and building either is not timed."""
+    """Trains both for `rounds`, alternately. Starting Ray and building the agents is not timed."""
     settings = load_settings("narrative", overrides)
     assert isinstance(settings, NarrativeSettings)
     ddpg, make_envs = settings.ddpg, partial(gymnasium.make_vec, TASK, vectorization_mode="sync")
     baseline, steps = _baseline(ddpg, settings.seed), ddpg.episodes * _EPISODE_STEPS
     seconds, updates = {"storyray": 0.0, "baseline": 0.0}, 0
-    with using_threads(settings.resources.threads), connect(), running_ddpg(settings, make_envs) as ours:
+    with (
+        using_threads(settings.resources.threads),
+        connect(),
+        running_ddpg(settings, make_envs) as ours,
+    ):
         for round_ in range(rounds):
             start = time.perf_counter()
             updates += int(ours.train_round()["updates"])
@@ -48,9 +52,8 @@ def bench_ddpg(rounds: int = 4, overrides: tuple[str, ...] = ()) -> dict[str, An
         actor = ours.trainer.target.actor
 
     def score(act: Callable[[Tensor], Tensor]) -> float:
-        return collect_episodes(
-            make_envs(_EVAL_EPISODES), act, range(_EVAL_EPISODES), noise=0
-        ).means["return"]
+        envs = make_envs(_EVAL_EPISODES)
+        return collect_episodes(envs, act, range(_EVAL_EPISODES), noise=0).means["return"]
 
     return {
         "speedup": seconds["baseline"] / seconds["storyray"],

@@ -1,4 +1,4 @@
-"""Peak memory, counted in tensors, so that an allocator's habits and the weights stay out of it."""
+"""Measures peak memory by counting tensors, which leaves out the weights and allocator's caches."""
 
 import weakref
 from typing import Any
@@ -10,7 +10,7 @@ from torch.utils._pytree import tree_leaves
 
 
 class PeakMemory(TorchDispatchMode):
-    """`peak` is the most bytes alive at once, of the tensors that were made inside it."""
+    """A context manager whose `peak` is the most bytes that tensors made inside it held at once."""
 
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
@@ -19,9 +19,9 @@ class PeakMemory(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
         if not (func.is_view or func._schema.is_mutable):
-            given = _storages(args)
+            inputs = _storages(args)
             for storage in _storages(result):
-                if not any(storage is each for each in given):
+                if not any(storage is x for x in inputs):
                     self._count(storage.nbytes())
                     weakref.finalize(storage, self._count, -storage.nbytes())
         return result
@@ -32,5 +32,5 @@ class PeakMemory(TorchDispatchMode):
 
 
 def _storages(values: Any) -> list[torch.UntypedStorage]:
-    tensors = (each for each in tree_leaves(values) if isinstance(each, Tensor))
+    tensors = (x for x in tree_leaves(values) if isinstance(x, Tensor))
     return [tensor.untyped_storage() for tensor in tensors if not tensor.is_mkldnn]

@@ -1,4 +1,4 @@
-"""`storyray bench preparation`."""
+"""`storyray bench preparation`: measures how preparing a corpus scales with its size."""
 
 import json
 import multiprocessing
@@ -17,11 +17,10 @@ from storyray.systems.recipes import load_settings
 
 
 def bench_preparation(data: str | Path) -> dict[str, Any]:
-    """All that `train` does before it starts Ray, each size in a process of its own."""
+    """Times what `train` does before it starts Ray, on the corpus and on ten copies of it."""
     with tempfile.TemporaryDirectory(prefix="storyray-") as scratch:
-        once, tenfold = (
-            _measure(data, copies, Path(scratch, "stories.jsonl")) for copies in (1, 10)
-        )
+        path = Path(scratch, "stories.jsonl")
+        once, tenfold = _measure(data, 1, path), _measure(data, 10, path)
     return {
         "time_growth": tenfold["seconds"] / once["seconds"],
         "memory_growth": tenfold["peak_megabytes"] / once["peak_megabytes"],

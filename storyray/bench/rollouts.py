@@ -1,4 +1,4 @@
-"""`storyray bench rollouts`.
+"""`storyray bench rollouts`: times Monte Carlo rewards against the best published design.
 
 Also `python -m storyray.bench.rollouts RUN`, for a host that has only torch and safetensors.
 """
@@ -14,11 +14,10 @@ import torch
 from torch import Tensor
 
 from storyray.bench.baseline import baseline_rewards
-from storyray.bench.timing import conditions, contexts_in_turn, ratio, spreads, time_in_turn
+from storyray.bench.timing import contexts_in_turn, count_prefixes, ratio, report, time_in_turn
 from storyray.data.tokens import PAD, is_word
 from storyray.endings.model_store import ModelStore
 from storyray.errors import StoryrayError
-from storyray.models.branches import distinct_prefixes
 from storyray.models.discriminators.base import Discriminator
 from storyray.models.discriminators.lstm import LstmDiscriminator
 from storyray.models.hardware import Hardware, packed_dense, using_threads
@@ -37,27 +36,25 @@ def bench_rollouts(
 ) -> dict[str, Any]:
     """Times the rewards of sampled endings to 32 of the run's test contexts, at M = 8.
 
-    Our side is what a sampler and a scorer run. It also draws the endings; the baseline is given
-    them. Each turn has other contexts.
+    Our side is what a sampler and a scorer run. It also samples the endings, which the baseline is
+    given. Each turn has different contexts.
     """
     require_run(locate(run))
-    networks = ModelStore(locate(run))
-    stage = networks.choose_stage()
+    store = ModelStore(locate(run))
+    stage = store.choose_stage()
     if device not in (None, "cpu", "cuda") or (device == "cuda" and not torch.cuda.is_available()):
         raise StoryrayError(f"This machine has no device '{device}'.")
     default, float32 = Hardware.detect(device), Hardware.detect(device, "float32")
-    policy = networks.load_policy(stage).to(default.device)
-    stored = networks.load_contexts()
+    policy = store.load_policy(stage).to(default.device)
+    stored = store.load_contexts()
     if policy.generator.cache_per_token:
-        from storyray.bench.forking import bench_forking
+        from storyray.bench.transformer_rollouts import bench_transformer_rollouts
 
         with using_threads(threads):
-            return bench_forking(policy, stored, repeats, default)
-    discriminator = networks.load_discriminator(stage).to(default.device)
+            return bench_transformer_rollouts(policy, stored, repeats, default)
+    discriminator = store.load_discriminator(stage).to(default.device)
     if not isinstance(discriminator, LstmDiscriminator):
-        raise StoryrayError(
-            "The published design needs the LSTM discriminator. Give a run with one."
-        )
+        raise StoryrayError("The baseline needs the LSTM discriminator. Give a run with one.")
 
     contexts = partial(contexts_in_turn, stored, CONTEXTS)
 
@@ -72,69 +69,62 @@ def bench_rollouts(
         return side
 
     with using_threads(threads):
-        sides: dict[str, Callable[[int], Any]] = {
-            "ours": ours(default),
-            "ours_float32": ours(float32),
-        }
-        if default == float32:
-            del sides["ours_float32"]
-        # A rehearsal gives the baseline its endings, and captures a GPU's graph for each shape.
-        rehearsed = {
-            name: [side(turn) for turn in range(repeats + 1)] for name, side in sides.items()
-        }
-        branches = [tokens.long() for tokens, _ in rehearsed["ours"]]
+        sides: dict[str, Callable[[int], Any]] = {"ours": ours(default)}
+        if default != float32:
+            sides["ours_float32"] = ours(float32)
+        # An untimed pass gives the baseline its endings, and captures a CUDA graph for each shape.
+        outputs = {name: list(map(side, range(repeats + 1))) for name, side in sides.items()}
+        branches = [tokens.long() for tokens, _ in outputs["ours"]]
         products = [
-            _products(policy, discriminator, contexts(turn), tokens, default)
+            _matmuls(policy, discriminator, contexts(turn), tokens, default)
             for turn, tokens in enumerate(branches)
         ]
-        theirs: list[Tensor] = []
+        expected: list[Tensor] = []
 
         def baseline(turn: int) -> None:
-            given = contexts(turn).to(default.device), branches[turn][:, 0]
-            theirs.append(baseline_rewards(policy, discriminator, *given, ROLLOUTS))
+            inputs = contexts(turn).to(default.device), branches[turn][:, 0]
+            expected.append(baseline_rewards(policy, discriminator, *inputs, ROLLOUTS))
 
         sides |= {"baseline": baseline, "matmuls": lambda turn: products[turn]()}
         seconds = time_in_turn(sides, repeats, default)
-        real = sum(int((tokens[:, 0] != PAD).sum()) for tokens in branches)
+        token_count = sum(int((tokens[:, 0] != PAD).sum()) for tokens in branches)
+        in_float32 = "ours" if default == float32 else "ours_float32"
         return {
             "speedup": ratio(seconds, "baseline", "ours"),
-            "speedup_float32": ratio(
-                seconds, "baseline", "ours" if default == float32 else "ours_float32"
-            ),
+            "speedup_float32": ratio(seconds, "baseline", in_float32),
             "matmul_share": ratio(seconds, "matmuls", "ours"),
-            **conditions(default),
-            **spreads(seconds),
+            **report(default, seconds),
             "mean_reward": {
-                "ours": sum(float(rewards.sum()) for _, rewards in rehearsed["ours"]) / real,
-                "baseline": sum(float(rewards.sum()) for rewards in theirs) / real,
+                "ours": sum(float(rewards.sum()) for _, rewards in outputs["ours"]) / token_count,
+                "baseline": sum(float(rewards.sum()) for rewards in expected) / token_count,
             },
-            "ending_tokens": real / CONTEXTS / len(branches),
-            "distinct_prefixes": sum(map(distinct_prefixes, branches)) // len(branches),
+            "ending_tokens": token_count / CONTEXTS / len(branches),
+            "distinct_prefixes": sum(map(count_prefixes, branches)) // len(branches),
             "vocabulary": len(policy.banned),
             "width": policy.generator.output_layer[0].shape[1],
         }
 
 
-def _products(
+def _matmuls(
     policy: Policy,
     discriminator: Discriminator,
     contexts: Tensor,
     tokens: Tensor,
     hardware: Hardware,
 ) -> Callable[[], None]:
-    """The weight products for each distinct prefix, ending and context token, and nothing else.
+    """Returns a function that does only the weight products that no design can avoid.
 
-    They run in full tiles on packed weights, as fast as this machine can do them. The products of
-    attention are left out, which understates the share.
+    Those are for each distinct prefix, ending and context token, in full tiles on packed weights.
+    The products of attention are left out, which understates `matmul_share`.
     """
     weights = dict(policy.named_parameters()) | dict(discriminator.named_parameters())
-    read, endings = int(is_word(contexts).sum()), sum(len(row.unique(dim=0)) for row in tokens)
-    prefixes = distinct_prefixes(tokens)
-    reader = "generator.encoder" if hasattr(policy.generator, "encoder") else "generator.decoder"
+    words, endings = int(is_word(contexts).sum()), sum(len(row.unique(dim=0)) for row in tokens)
+    prefixes = count_prefixes(tokens)
+    encoder = "generator.encoder" if hasattr(policy.generator, "encoder") else "generator.decoder"
     rows = {
-        (reader, "generator.attention_keys", "generator.copy_keys"): read,
+        (encoder, "generator.attention_keys", "generator.copy_keys"): words,
         ("generator.decoder", "generator.project", "generator.embedding"): prefixes,
-        ("words",): read + prefixes - len(tokens),
+        ("words",): words + prefixes - len(tokens),
         ("story.weight_ih", "mix"): endings,
     }
     work = []

@@ -1,29 +1,23 @@
-"""`storyray bench scaling`."""
+"""`storyray bench scaling`: measures Ray's overhead, and the gain from more rollout workers."""
 
 import statistics
-from collections.abc import Callable
 from dataclasses import replace as copy_with
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from storyray.bench.context import bench_context, without_own_rewards
 from storyray.bench.rollouts import CONTEXTS, LENGTH, ROLLOUTS
-from storyray.bench.stories import held_out_as_splits, without_own_rewards
-from storyray.bench.timing import conditions, ratio, seconds_of, spreads, time_in_turn
+from storyray.bench.timing import ratio, report, seconds_of, time_in_turn
 from storyray.config.loading import replace
 from storyray.distributed.actors.pool import Actors, RayRolloutWorkers
 from storyray.distributed.session import connect
 from storyray.distributed.train.launch import TrainWorker, launch
 from storyray.endings.run import EndingRun
-from storyray.endings.settings import EndingSettings
+from storyray.endings.training import rollout_workers
 from storyray.endings.training.adversarial import AdversarialPhase
-from storyray.endings.training.rollout_workers import (
-    LocalRolloutWorkers,
-    RolloutRequest,
-    RolloutWorkers,
-    ScorerSpec,
-)
-from storyray.endings.training.trainer import train_context
+from storyray.endings.training.base import TrainContext
+from storyray.endings.training.rollout_workers import RolloutRequest, RolloutWorkers, ScorerSpec
 from storyray.endings.training.validation import GreedyValidator
 from storyray.models.discriminators.base import Discriminator
 from storyray.models.hardware import Hardware
@@ -31,22 +25,21 @@ from storyray.models.policy import Policy
 from storyray.models.randomness import example_keys
 from storyray.models.weights import flatten_weights
 from storyray.systems.recipes import load_settings
-from storyray.training.data_parallel import DistContext
 
 
 def bench_scaling(run: str | Path, repeats: int = 8) -> dict[str, Any]:
-    """What Ray adds to a synchronous step, and what a second reward pipeline gives.
+    """Times a synchronous step with and without Ray, and two reward pipelines against one.
 
     The step is the run's own, on the `cpu` recipe's roles. The one process has every core, and no
     Ray beside it: it takes half of its steps before Ray starts and the rest after it stops.
     """
     opened = EndingRun.open(run)
     changes = {"resources": load_settings("cpu").resources.model_dump(), "adversarial.max_lag": 0}
-    settings = replace(
-        without_own_rewards(opened.settings), changes | {"adversarial.steps": repeats + 1}
-    )
+    changes["adversarial.steps"] = repeats + 1
+    settings = replace(without_own_rewards(opened.settings), changes)
     hardware = Hardware.detect(precision=settings.precision)
-    local = _Steps(opened, settings, hardware, LocalRolloutWorkers(*_cast(opened), hardware))
+    workers = rollout_workers.LocalRolloutWorkers(*_worker_arguments(opened), hardware)
+    local = _Steps(opened, bench_context(opened, settings), workers)
     seconds = {"step_in_one_process": local.time(range(repeats // 2 + 1))[1:]}
     remote: dict[str, Any] = {}
     with connect():
@@ -62,8 +55,7 @@ def bench_scaling(run: str | Path, repeats: int = 8) -> dict[str, Any]:
         },
         # Both sides start from the same weights and see the same batches, so these should agree.
         "mean_reward": {"through_ray": remote["reward"], "in_one_process": local.mean_reward()},
-        **conditions(hardware),
-        **spreads(seconds),
+        **report(hardware, seconds),
     }
 
 
@@ -72,20 +64,17 @@ def _networks(run: EndingRun) -> tuple[Policy, Discriminator]:
     return run.models.load_policy(stage), run.models.load_discriminator(stage)
 
 
-def _cast(run: EndingRun) -> tuple[Policy, ScorerSpec]:
+def _worker_arguments(run: EndingRun) -> tuple[Policy, ScorerSpec]:
     policy, discriminator = _networks(run)
-    return policy, ScorerSpec(
-        discriminator, without_own_rewards(run.settings).rewards, run.tokenizer
-    )
+    rewards = without_own_rewards(run.settings).rewards
+    return policy, ScorerSpec(discriminator, rewards, run.tokenizer)
 
 
 class _Steps:
-    def __init__(
-        self, run: EndingRun, settings: EndingSettings, hardware: Hardware, workers: RolloutWorkers
-    ) -> None:
-        self._ctx = ctx = train_context(
-            run, settings, held_out_as_splits(run), DistContext(hardware.device)
-        )
+    """Times adversarial steps that use the given rollout workers."""
+
+    def __init__(self, run: EndingRun, ctx: TrainContext, workers: RolloutWorkers) -> None:
+        self._ctx = ctx
         validator = GreedyValidator(ctx, run.space, run.metric_version)
         self._phase = AdversarialPhase(ctx, *_networks(run), workers, validator, start=0)
 
@@ -98,40 +87,33 @@ class _Steps:
 
 
 def _measure_on_ray(run: EndingRun, repeats: int, worker: TrainWorker) -> None:
-    hardware = Hardware.detect(worker.dist.device, worker.settings.precision)
-    workers = worker.start_workers(*_cast(run))
-    steps = _Steps(run, worker.settings, hardware, workers)
+    workers = worker.start_workers(*_worker_arguments(run))
+    steps = _Steps(run, bench_context(run, worker.settings, worker.dist.device), workers)
     seconds = {"step_through_ray": steps.time(range(repeats + 1))[1:]}
     workers.actors.stop()
-    seconds |= _time_pipelines(run, repeats, worker, hardware)
+    seconds |= _time_pipelines(run, repeats, worker)
     worker.send({"seconds": seconds, "reward": steps.mean_reward()})
 
 
-def _time_pipelines(
-    run: EndingRun, repeats: int, worker: TrainWorker, hardware: Hardware
-) -> dict[str, list[float]]:
-    """A pipeline is a sampler and a scorer with one order between them, so it uses one core."""
+def _time_pipelines(run: EndingRun, repeats: int, worker: TrainWorker) -> dict[str, list[float]]:
+    """Times pipelines of a sampler and a scorer. Each serves one request at a time, on one core."""
     networks, settings = _networks(run), worker.settings
     samplers, scorers = (
-        copy_with(share, count=2, cpus=0, gpus=share.gpus * share.count / 2, threads=1)
-        for share in (worker.plan.samplers, worker.plan.scorers)
+        copy_with(role, count=2, cpus=0, gpus=role.gpus * role.count / 2, threads=1)
+        for role in (worker.plan.samplers, worker.plan.scorers)
     )
     plan = copy_with(worker.plan, samplers=samplers, scorers=scorers)
-    actors = Actors.start(*_cast(run), plan, settings.precision, settings.resources.wait_seconds)
-    crews = [
-        RayRolloutWorkers(actors.shard(index, 2), settings.resources.stall_seconds)
-        for index in range(2)
-    ]
-    generator, discriminator = (crews[0].publish(flatten_weights(each), 0) for each in networks)
-    contexts, rng_keys = (
-        run.models.load_contexts().repeat(CONTEXTS, 1)[:CONTEXTS],
-        example_keys(CONTEXTS, "bench"),
-    )
+    wait_seconds, stall_seconds = settings.resources.wait_seconds, settings.resources.stall_seconds
+    actors = Actors.start(*_worker_arguments(run), plan, settings.precision, wait_seconds)
+    pipelines = [RayRolloutWorkers(actors.shard(index, 2), stall_seconds) for index in range(2)]
+    generator, discriminator = (pipelines[0].publish(flatten_weights(n), 0) for n in networks)
+    contexts = run.models.load_contexts().repeat(CONTEXTS, 1)[:CONTEXTS]
+    rng_keys = example_keys(CONTEXTS, "bench")
     request = RolloutRequest(contexts, rng_keys, LENGTH, 1.0, generator, ROLLOUTS, discriminator)
 
-    def using(count: int) -> Callable[[int], object]:
-        return lambda turn: [
-            result() for result in [workers.submit(request) for workers in crews[:count]]
-        ]
+    def submit(count: int, turn: int) -> None:
+        for wait in [pipeline.submit(request) for pipeline in pipelines[:count]]:
+            wait()
 
-    return time_in_turn({"one_pipeline": using(1), "two_pipelines": using(2)}, repeats, hardware)
+    sides = {"one_pipeline": partial(submit, 1), "two_pipelines": partial(submit, 2)}
+    return time_in_turn(sides, repeats, Hardware.detect(worker.dist.device))

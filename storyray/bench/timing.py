@@ -1,4 +1,4 @@
-"""Timing several ways of doing one thing, in turn."""
+"""Times several implementations of one task, and reports the timings."""
 
 import platform
 import statistics
@@ -11,12 +11,13 @@ from torch import Tensor
 
 from storyray.data.tokens import PAD
 from storyray.models.hardware import Hardware
+from storyray.models.rollouts import advance_trie, trie_roots
 
 
 def time_in_turn(
     sides: Mapping[str, Callable[[int], object]], repeats: int, hardware: Hardware
 ) -> dict[str, list[float]]:
-    """Each side's seconds for turns 1 to `repeats`. Turn 0 warms up.
+    """Calls each side with each turn's number, and returns its seconds. Turn 0 is the warm-up.
 
     Taking turns spreads any drift in the machine's speed over all the sides alike.
     """
@@ -28,9 +29,9 @@ def time_in_turn(
 
 
 def contexts_in_turn(stored: Tensor, count: int, turn: int) -> Tensor:
-    """The next `count` of the `stored` contexts for each turn, with no spare padding."""
-    chosen = stored[(torch.arange(count) + turn * count) % len(stored)]
-    return chosen[:, : int((chosen != PAD).sum(1).max())]
+    """Returns a turn's batch of `count` of the `stored` contexts, with no spare padding."""
+    batch = stored[(torch.arange(count) + turn * count) % len(stored)]
+    return batch[:, : int((batch != PAD).sum(1).max())]
 
 
 def seconds_of(work: Callable[[], object], hardware: Hardware) -> float:
@@ -41,28 +42,28 @@ def seconds_of(work: Callable[[], object], hardware: Hardware) -> float:
 
 
 def ratio(seconds: Mapping[str, Sequence[float]], over: str, under: str) -> float:
-    """The median of each turn's ratio, since the work can differ from turn to turn."""
+    """Returns the median of the turns' ratios, since the work can differ from turn to turn."""
     return statistics.median(a / b for a, b in zip(seconds[over], seconds[under], strict=True))
 
 
-def spreads(seconds: Mapping[str, Sequence[float]]) -> dict[str, dict[str, float]]:
-    return {
-        f"seconds_{name}": {
-            "median": statistics.median(turns),
-            "min": min(turns),
-            "max": max(turns),
-        }
-        for name, turns in seconds.items()
-    }
-
-
-def conditions(hardware: Hardware) -> dict[str, str | int]:
-    on_gpu = hardware.device.type == "cuda"
+def report(hardware: Hardware, seconds: Mapping[str, Sequence[float]]) -> dict[str, object]:
+    """Returns what every benchmark reports: where it ran, and the spread of each side's seconds."""
+    on_gpu, cpu = hardware.device.type == "cuda", f"{platform.machine()} CPU"
     return {
         "dtype": str(hardware.dtype).removeprefix("torch."),
-        "device": torch.cuda.get_device_name(hardware.device)
-        if on_gpu
-        else f"{platform.machine()} CPU",
+        "device": torch.cuda.get_device_name(hardware.device) if on_gpu else cpu,
         "threads": torch.get_num_threads(),
         "torch": torch.__version__,
+    } | {
+        f"seconds_{name}": {"median": statistics.median(s), "min": min(s), "max": max(s)}
+        for name, s in seconds.items()
     }
+
+
+def count_prefixes(tokens: Tensor) -> int:
+    """Counts the distinct unfinished prefixes of branches [B, P, T], which any design decodes."""
+    nodes, total = trie_roots(tokens), len(tokens)
+    for depth in range(tokens.shape[2] - 1):
+        level = advance_trie(nodes, tokens[:, :, depth], forked=0, merge=True)
+        nodes, total = level.nodes, total + len(level.tokens)
+    return total

@@ -16,7 +16,7 @@ _MAX_GAIN = 2.0
 
 @dataclass(frozen=True)
 class Hypotheses:
-    """The best endings of each context, best first. A score of -inf marks an empty place."""
+    """The best endings of each context, best first. A score of -inf marks an empty beam."""
 
     tokens: Tensor  # [B, beams, T]
     scores: Tensor  # [B, beams], log-probability / length ** length_penalty
@@ -32,66 +32,66 @@ def beam_search(
     guidance: float = 0.0,
     no_repeat: int | None = None,
 ) -> Hypotheses:
-    """Keeps the `beams` best prefixes at each step. An ending that is whole keeps its place."""
+    """Keeps the `beams` best prefixes at each step. Finished endings compete with them."""
     count, device = len(contexts), contexts.device
     output = OutputLayer(policy, Sampling(), tile_rows=count * beams)
     row = torch.arange(count, device=device)[:, None]
-    views = [contexts, without_context(contexts)] if guidance else [contexts]
-    states = [policy.generator.encode(view) for view in views]
+    inputs = [contexts, without_context(contexts)] if guidance else [contexts]
+    states = [policy.generator.encode(context) for context in inputs]
     tokens = contexts.new_full((count, 1, 1), START)
     totals = torch.zeros(count, 1, device=device)
-    scores, sizes = totals, totals
-    whole = torch.zeros_like(totals, dtype=torch.bool)  # states hold the other prefixes alone
+    scores, lengths = totals, totals
+    done = torch.zeros_like(totals, dtype=torch.bool)  # `states` hold only the others
 
     for _ in range(length):
-        written = tokens[~whole]
-        stepped = [state.step(written[:, -1]) for state in states]
-        given, *alone = (
-            output.logits(decoded, written[:, -1]).float().log_softmax(1) for _, decoded in stepped
+        prefixes = tokens[~done]
+        stepped = [state.step(prefixes[:, -1]) for state in states]
+        log_probs, *prior = (
+            output.logits(decoded, prefixes[:, -1]).float().log_softmax(1) for _, decoded in stepped
         )
-        if no_repeat is not None and written.shape[1] >= no_repeat:
-            given.scatter_(1, _repeating(written, no_repeat), NEVER)
-        if alone:
-            given = guide(given, alone[0], written, guidance)
+        if no_repeat is not None and prefixes.shape[1] >= no_repeat:
+            log_probs.scatter_(1, _repeating(prefixes, no_repeat), NEVER)
+        if prior:
+            log_probs = guide(log_probs, prior[0], prefixes, guidance)
 
-        # A prefix has `beams` children at most, and a whole ending has one: itself, padded.
-        found = given.topk(min(beams, given.shape[1]))
-        steps = given.new_full((*whole.shape, found.values.shape[1]), -torch.inf)
+        # A prefix has `beams` children at most, and a finished ending has one: itself, padded.
+        top = log_probs.topk(min(beams, log_probs.shape[1]))
+        steps = log_probs.new_full((*done.shape, top.values.shape[1]), -torch.inf)
         children = torch.full_like(steps, PAD, dtype=torch.long)
         steps[:, :, 0] = 0
-        steps[~whole] = found.values.masked_fill(found.values < NEVER / 2, -torch.inf)
-        children[~whole] = found.indices
+        steps[~done] = top.values.masked_fill(top.values < NEVER / 2, -torch.inf)
+        children[~done] = top.indices
 
-        candidates, sizes = totals[..., None] + steps, sizes + ~whole
-        ranked = (candidates / sizes[..., None] ** length_penalty).flatten(1)
+        candidates, lengths = totals[..., None] + steps, lengths + ~done
+        ranked = (candidates / lengths[..., None] ** length_penalty).flatten(1)
         scores, best = ranked.topk(min(beams, ranked.shape[1]))
         parents = best // steps.shape[2]
-        totals, sizes = candidates.flatten(1).gather(1, best), sizes.gather(1, parents)
-        chosen = children.flatten(1).gather(1, best).masked_fill(totals.isinf(), PAD)
-        tokens = torch.cat([tokens[row, parents], chosen[..., None]], dim=2)
-        places = ((~whole).flatten().cumsum(0) - 1).view_as(whole).gather(1, parents)
-        whole = (chosen == END) | (chosen == PAD)
-        if whole.all():
+        totals, lengths = candidates.flatten(1).gather(1, best), lengths.gather(1, parents)
+        next_tokens = children.flatten(1).gather(1, best).masked_fill(totals.isinf(), PAD)
+        tokens = torch.cat([tokens[row, parents], next_tokens[..., None]], dim=2)
+        state_rows = ((~done).flatten().cumsum(0) - 1).view_as(done).gather(1, parents)
+        done = (next_tokens == END) | (next_tokens == PAD)
+        if done.all():
             break
-        states = [state.select(places[~whole]) for state, _ in stepped]
+        states = [state.select(state_rows[~done]) for state, _ in stepped]
     return Hypotheses(tokens[:, :, 1:], scores)
 
 
-def _repeating(written: Tensor, size: int) -> Tensor:
-    """The tokens that would close a run of `size` which a row already has, with PAD to fill."""
-    runs = written.unfold(1, size, 1)
-    return runs[:, :, -1] * (runs[:, :, :-1] == runs[:, -1:, 1:]).all(2)
+def _repeating(prefixes: Tensor, size: int) -> Tensor:
+    """Returns the tokens that would repeat one of a row's n-grams of `size`, padded with PAD."""
+    ngrams = prefixes.unfold(1, size, 1)
+    return ngrams[:, :, -1] * (ngrams[:, :, :-1] == ngrams[:, -1:, 1:]).all(2)
 
 
-def guide(given: Tensor, alone: Tensor, written: Tensor, guidance: float) -> Tensor:
-    """Log-probabilities [N, V] that favour the tokens which the context makes likelier.
+def guide(log_probs: Tensor, prior: Tensor, prefixes: Tensor, guidance: float) -> Tensor:
+    """Returns log-probabilities [N, V] that favour the tokens which the context makes likelier.
 
-    This is the mutual-information objective of Li et al. (2016), with three guards. Tokens under a
-    tenth as likely as the best stay where they were, or it would favour nonsense. Gains are
-    limited, and tokens already `written` [N, t] lose, or it would copy a rare word again and again.
+    This is the MMI objective of Li et al. (2016), from log-probabilities with and without the
+    context. Tokens under a tenth as likely as the best are left alone, or it would favour nonsense.
+    Gains are clamped, and tokens in `prefixes` [N, t] lose, or it would keep repeating a rare word.
     """
-    gains = (given - alone).clamp(-_MAX_GAIN, _MAX_GAIN).scatter(1, written, -_MAX_GAIN)
-    plausible = given >= given.amax(1, keepdim=True) + _PLAUSIBLE
-    guided = (given + guidance * gains).masked_fill(~plausible, -torch.inf)
-    share = given.masked_fill(~plausible, -torch.inf).logsumexp(1, keepdim=True)
-    return torch.where(plausible, guided.log_softmax(1) + share, given)
+    gains = (log_probs - prior).clamp(-_MAX_GAIN, _MAX_GAIN).scatter(1, prefixes, -_MAX_GAIN)
+    plausible = log_probs >= log_probs.amax(1, keepdim=True) + _PLAUSIBLE
+    guided = (log_probs + guidance * gains).masked_fill(~plausible, -torch.inf)
+    plausible_mass = log_probs.masked_fill(~plausible, -torch.inf).logsumexp(1, keepdim=True)
+    return torch.where(plausible, guided.log_softmax(1) + plausible_mass, log_probs)

@@ -1,14 +1,13 @@
 """CUDA graphs for functions whose shapes follow from their arguments' shapes."""
 
 import gc
-from collections import OrderedDict
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-_KEPT = 32
+_MAX_GRAPHS = 32
 
 
 @dataclass(frozen=True)
@@ -19,25 +18,25 @@ class _Capture:
 
 
 class GraphCache:
-    """Replays a whole rollout as one launch. Uncaptured, it is thousands of tiny ones.
+    """An LRU cache of CUDA graphs. A graph runs a rollout's thousands of kernels as one launch.
 
     A graph reads weights by address, so they must be updated in place.
     """
 
     def __init__(self) -> None:
-        self._captures: OrderedDict[Hashable, _Capture] = OrderedDict()
+        self._captures: dict[Hashable, _Capture] = {}
         # Graphs can share memory, because each one's outputs are copied before the next one runs.
         self._pool = torch.cuda.graph_pool_handle()
 
     def run(
         self, function: Callable[..., Sequence[Tensor]], settings: Hashable, *inputs: Tensor
     ) -> Sequence[Tensor]:
-        """`function(*inputs)`. `settings` must name all else that the function depends on."""
+        """Returns `function(*inputs)`. `settings` must hold everything else that it depends on."""
         key = (settings, *(tensor.shape for tensor in inputs))
         capture = self._captures.pop(key, None) or self._capture(function, inputs)
         self._captures[key] = capture
-        if len(self._captures) > _KEPT:
-            self._captures.popitem(last=False)
+        if len(self._captures) > _MAX_GRAPHS:
+            del self._captures[next(iter(self._captures))]
         for slot, tensor in zip(capture.inputs, inputs, strict=True):
             slot.copy_(tensor)
         capture.graph.replay()

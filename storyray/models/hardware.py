@@ -1,4 +1,4 @@
-"""What a device is fast at. The only module that tells a CPU from a GPU."""
+"""The choices that depend on the device: precision, chunk sizes and the matrix library."""
 
 import math
 import platform
@@ -14,12 +14,12 @@ from torch import Tensor
 _ONEDNN = torch.backends.mkldnn.is_available() and platform.machine() in ("x86_64", "AMD64")
 
 ROW_MULTIPLE = 16
-"""oneDNN generates and keeps a kernel for each shape that it meets. A new shape at every step costs
-time, and the kernels pin gigabytes of freed memory between them."""
+"""Rows are padded to a multiple of this, because oneDNN compiles and keeps a kernel for each shape.
+A new shape at every step costs time, and the kernels pin gigabytes of freed memory between them."""
 
 LOG2_E = math.log2(math.e)
-"""Wide exponents are taken in base 2. MKL's `exp` is up to 80 times slower than `exp2` where it
-underflows, as it does for every banned token."""
+"""Large softmaxes use `exp2`, because MKL's `exp` is up to 80 times slower where it underflows,
+as it does for every banned token."""
 
 
 @dataclass(frozen=True)
@@ -29,20 +29,20 @@ class Hardware:
     device: torch.device
     dtype: torch.dtype
     merge: bool
-    """Merge equal prefixes and drop finished ones. It saves most of the arithmetic, but shapes
-    then depend on values, which on a GPU costs a host synchronisation for each token."""
+    """Whether the trie merges equal prefixes and drops finished ones. That saves most of the work,
+    but shapes then depend on values, which costs a GPU a host synchronisation for each token."""
     tile_rows: int
     """Rows of logits that exist at one time."""
     chunk_branches: int
     """Branches that are decoded or scored at one time."""
     cache_bytes: int
-    """The most that a transformer's branches could hold, were all to run to the length limit."""
+    """The budget for a transformer's KV cache, if every branch ran to the length limit."""
 
     @classmethod
     def detect(
         cls, device: torch.device | str | None = None, precision: str = "auto"
     ) -> "Hardware":
-        """The fastest way on `device`, which by default is a GPU when there is one."""
+        """Returns the fastest settings for `device`, which by default is a GPU if there is one."""
         device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
         if precision == "auto":
             precision = "bfloat16" if _fast_at_bfloat16(device) else "float32"
@@ -58,7 +58,7 @@ class Hardware:
         return self.device.type == "cuda" and not self.merge
 
     def autocast(self) -> torch.autocast:
-        """Mixed precision for training, where the weights stay float32."""
+        """Returns the mixed precision for training, in which the weights stay float32."""
         return torch.autocast(self.device.type, torch.bfloat16, self.dtype == torch.bfloat16)
 
     def synchronize(self) -> None:
@@ -77,24 +77,24 @@ def using_threads(threads: int | None) -> Iterator[None]:
 
 
 def dense(inputs: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`F.linear` through the fastest library at hand."""
-    if not _takes_onednn(weight):
+    """Computes `F.linear`, through oneDNN where that is faster."""
+    if not _uses_onednn(weight):
         return F.linear(inputs, weight, bias)
     rows = inputs.flatten(0, -2)
-    spare = -len(rows) % ROW_MULTIPLE
-    padded = F.pad(rows, (0, 0, 0, spare)) if spare else rows
+    padding = -len(rows) % ROW_MULTIPLE
+    padded = F.pad(rows, (0, 0, 0, padding)) if padding else rows
     product: Tensor = torch.ops.mkldnn._linear_pointwise(padded, weight, bias, "none", [], "")
     return product[: len(rows)].view(*inputs.shape[:-1], product.shape[1])
 
 
 def packed_dense(weight: Tensor, bias: Tensor | None, rows: int) -> Callable[[Tensor], Tensor]:
-    """`dense` with the weight laid out once for many products of about `rows` rows."""
-    if _takes_onednn(weight):
+    """Returns `dense` with its weight packed once, for many products of about `rows` rows."""
+    if _uses_onednn(weight):
         weight = torch.ops.mkldnn._reorder_linear_weight(weight, rows)
     return lambda inputs: dense(inputs, weight, bias)
 
 
-def _takes_onednn(weight: Tensor) -> bool:
+def _uses_onednn(weight: Tensor) -> bool:
     # The operator has no gradient, and refuses bfloat16 on processors that would emulate it.
     return (
         _ONEDNN

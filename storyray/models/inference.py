@@ -1,20 +1,26 @@
-"""The two roles that only infer. Ray actors, benchmarks and `generate` all call these."""
+"""The sampler and the scorer: inference-only copies of the generator and the discriminator."""
 
 import copy
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import cast
 
 import torch
 from torch import Tensor, nn
 
 from storyray.data.tokens import pad_to_multiple, split_sentences
-from storyray.models.branches import Branches, chunks, columns, forks_in, rollouts_in
 from storyray.models.cuda_graphs import GraphCache
 from storyray.models.discriminators.base import Discriminator
 from storyray.models.hardware import Hardware
 from storyray.models.policy import OutputLayer, Policy, Sampling
-from storyray.models.rollouts import sample_rollouts, token_rewards
+from storyray.models.rollouts import (
+    Branches,
+    count_forks,
+    count_rollouts,
+    sample_rollouts,
+    token_rewards,
+)
 from storyray.models.weights import trainable
 
 
@@ -22,58 +28,54 @@ class _Replica:
     """A copy of a network at inference precision, on the device that runs it."""
 
     def __init__(self, network: nn.Module, hardware: Hardware, static: bool) -> None:
-        """A network that is not `static` has shapes that depend on values, and so always merges."""
+        # Unless a network is `static`, its shapes depend on values anyway, so it always merges.
         self.hardware = hardware if static else replace(hardware, merge=True)
-        # Only parameters are lowered: in bfloat16, rotary frequencies would misplace tokens.
-        lowered = {
-            id(each): nn.Parameter(
-                each.detach().to(hardware.device, hardware.dtype, copy=each.requires_grad), False
-            )
-            for each in network.parameters()
-        }
-        self._trainable = [lowered[id(each)] for each in trainable(network).values()]
-        self._network = copy.deepcopy(network, lowered).to(hardware.device)
-        # A layer marked `unrounded` keeps a float32 weight, apart from any that it is tied to.
-        self._unrounded: dict[int, Tensor] = {}
-        for source, copied in zip(network.modules(), self._network.modules(), strict=True):
-            if hardware.dtype != torch.float32 and hasattr(source, "unrounded"):
+        # Buffers are not cast: in bfloat16, rotary frequencies would misplace tokens.
+        device, dtype = hardware.device, hardware.dtype
+        copies = {id(p): _inference_copy(p, device, dtype) for p in network.parameters()}
+        self._network = copy.deepcopy(network, dict(copies)).to(device)
+        # For each trainable parameter, the tensors that `load` writes it to.
+        self._targets = {id(p): [copies[id(p)]] for p in trainable(network).values()}
+        # A layer marked `keep_float32` gets a weight of its own, even if it was tied to another.
+        for source, module in zip(network.modules(), self._network.modules(), strict=True):
+            if dtype != torch.float32 and hasattr(source, "keep_float32"):
                 weight = cast(Tensor, source.weight)
-                exact = weight.detach().to(hardware.device, copy=weight.requires_grad)
-                copied.weight = nn.Parameter(exact, False)
-                self._unrounded[id(lowered[id(weight)])] = copied.weight
+                module.weight = _inference_copy(weight, device, weight.dtype)
+                if weight.requires_grad:
+                    self._targets[id(weight)].append(module.weight)
         self._graphs = GraphCache() if self.hardware.captures_graphs else None
 
     def load(self, weights: Tensor) -> None:
-        """Takes the output of `flatten_weights`."""
-        parts = weights.to(self.hardware.device).split([p.numel() for p in self._trainable])
-        for parameter, part in zip(self._trainable, parts, strict=True):
-            parameter.copy_(part.view_as(parameter))
-            if id(parameter) in self._unrounded:
-                self._unrounded[id(parameter)].copy_(part.view_as(parameter))
+        """Copies in new weights, as `flatten_weights` gives them."""
+        sizes = [targets[0].numel() for targets in self._targets.values()]
+        parts = weights.to(self.hardware.device).split(sizes)
+        for targets, part in zip(self._targets.values(), parts, strict=True):
+            for target in targets:
+                target.copy_(part.view_as(target))
 
     def _run(
         self, function: Callable[..., Sequence[Tensor]], settings: Hashable, *inputs: Tensor
     ) -> Sequence[Tensor]:
-        if self._graphs is None:
-            return function(*inputs)
-        return self._graphs.run(function, settings, *inputs)
+        return self._graphs.run(function, settings, *inputs) if self._graphs else function(*inputs)
 
     def _bucketed(self, tokens: Tensor) -> Tensor:
-        return pad_to_multiple(tokens, 1 if self._graphs is None else 16).to(self.hardware.device)
+        """Pads `tokens` to one of few widths, since each shape needs its own CUDA graph."""
+        return pad_to_multiple(tokens, 16 if self._graphs else 1).to(self.hardware.device)
 
 
 class Sampler(_Replica):
-    """Writes endings and their Monte Carlo completions."""
+    """Runs `sample_rollouts` in chunks that fit in memory."""
 
     _network: Policy
+    _output: OutputLayer | None
 
     def __init__(self, policy: Policy, hardware: Hardware) -> None:
         super().__init__(policy, hardware, static=not policy.generator.cache_per_token)
-        self._settle()
+        self._prepare()
 
     def load(self, weights: Tensor) -> None:
         super().load(weights)
-        self._settle()
+        self._prepare()
 
     def sample(
         self,
@@ -84,68 +86,55 @@ class Sampler(_Replica):
         sampling: Sampling,
         stride: int = 1,
     ) -> Branches:
-        """An ending of at most `length` tokens for each context, with `rollouts` completions after
-        every `stride` of them."""
-        device, forks = self.hardware.device, forks_in(length, stride)
+        """Samples an ending of at most `length` tokens for each context, and its completions."""
+        hardware, device, forks = self.hardware, self.hardware.device, count_forks(length, stride)
         contexts, rng_keys = self._bucketed(contexts), rng_keys.to(device)
         width = 1 + forks * rollouts
         tokens = torch.empty(len(rng_keys), width, length, dtype=torch.int32, device=device)
         log_probs = torch.empty(len(rng_keys), length, device=device)
-        limit = self._branches_at_once(length + contexts.shape[1] // width)
-        for rows, block in chunks(len(rng_keys), rollouts, forks, limit):
-
-            def grow_block(*inputs: Tensor, block: range = block) -> Sequence[Tensor]:
-                grown = sample_rollouts(
-                    self._network,
-                    *inputs,
-                    rollouts=block,
-                    length=length,
-                    output=self._output_layer(sampling),
-                    hardware=self.hardware,
-                    stride=stride,
-                )
-                return grown.tokens.int(), grown.log_probs
-
-            # A row's first block draws its ending. Later ones are told it, since at another
-            # batch size rounding could tip a draw the other way.
-            known = [] if block.start == 0 else [tokens[rows, 0].long()]
-            grown, grown_log_probs = self._run(
-                grow_block,
-                (block, length, sampling, stride),
-                contexts[rows],
-                rng_keys[rows],
-                *known,
-            )
-            if len(block) == rollouts:
-                tokens[rows] = grown
-            else:
-                tokens[rows, columns(block, rollouts, forks, device)] = grown
-            if not known:
-                log_probs[rows] = grown_log_probs
+        # A branch's KV cache holds its own tokens and a share of its context's.
+        cached = (length + contexts.shape[1] // width) * self._network.generator.cache_per_token
+        fitting = hardware.cache_bytes // max(cached * hardware.dtype.itemsize, 1)
+        limit = min(hardware.chunk_branches, fitting)
+        for rows, block, columns in _chunks(len(rng_keys), rollouts, forks, limit, device):
+            # A row's first chunk samples its ending. Later chunks are given that ending, since at
+            # another batch size rounding could change a token.
+            endings = [tokens[rows, 0].long()] if block.start else []
+            settings = block, length, sampling, stride
+            sample = partial(self._sample_chunk, *settings)
+            inputs = contexts[rows], rng_keys[rows], *endings
+            tokens[rows, columns], chunk_log_probs = self._run(sample, settings, *inputs)
+            if not endings:
+                log_probs[rows] = chunk_log_probs
         return Branches(tokens, log_probs)
 
-    def _settle(self) -> None:
-        self._network.generator.prepare_for_inference()
-        self._output: OutputLayer | None = None
-
     @torch.no_grad()
-    def _output_layer(self, sampling: Sampling) -> OutputLayer:
-        """Laid out once for these weights. A graph does it in each replay, to see new ones."""
-        if self._output is not None and self._output.sampling == sampling:
-            return self._output
-        output = OutputLayer(self._network, sampling, self.hardware.tile_rows)
-        self._output = None if self._graphs else output
-        return output
+    def _sample_chunk(
+        self, block: range, length: int, sampling: Sampling, stride: int, *inputs: Tensor
+    ) -> Sequence[Tensor]:
+        output = self._output
+        if output is None or output.sampling != sampling:
+            output = OutputLayer(self._network, sampling, self.hardware.tile_rows)
+            # A CUDA graph must pack the layer in every replay, or it would miss new weights.
+            self._output = None if self._graphs else output
+        branches = sample_rollouts(
+            self._network,
+            *inputs,
+            rollouts=block,
+            length=length,
+            output=output,
+            hardware=self.hardware,
+            stride=stride,
+        )
+        return branches.tokens.int(), branches.log_probs
 
-    def _branches_at_once(self, tokens: int) -> int:
-        """For branches that each account for this many `tokens` of a cache."""
-        hardware = self.hardware
-        held = tokens * self._network.generator.cache_per_token * hardware.dtype.itemsize
-        return min(hardware.chunk_branches, hardware.cache_bytes // max(held, 1))
+    def _prepare(self) -> None:
+        self._network.generator.prepare_for_inference()
+        self._output = None
 
 
 class Scorer(_Replica):
-    """Turns branches into a reward for every token."""
+    """Scores branches with the discriminator, in chunks that fit in memory."""
 
     _network: Discriminator
 
@@ -153,24 +142,48 @@ class Scorer(_Replica):
         super().__init__(network, hardware, network.static)
 
     def rewards(self, contexts: Tensor, tokens: Tensor, stride: int = 1) -> Tensor:
-        """[B, T], for the `tokens` of `Branches`."""
+        """Returns the reward of each token of the endings [B, T], for branches [B, P, T]."""
         endings = tokens[:, 0].to(self.hardware.device)
         return token_rewards(self.scores(contexts, tokens, stride), endings, stride)
 
     def scores(self, contexts: Tensor, tokens: Tensor, stride: int = 1) -> Tensor:
-        """R+ of every branch, [B, P]."""
-        hardware = self.hardware
-        sentences, tokens = self._bucketed(split_sentences(contexts)), tokens.to(hardware.device)
-        rollouts, forks = rollouts_in(tokens, stride), forks_in(tokens.shape[2], stride)
+        """Returns the probability that each branch is the human ending, [B, P]."""
+        hardware, device = self.hardware, self.hardware.device
+        sentences, tokens = self._bucketed(split_sentences(contexts)), tokens.to(device)
+        rollouts, forks = count_rollouts(tokens, stride), count_forks(tokens.shape[2], stride)
 
-        def score_block(sentences: Tensor, tokens: Tensor) -> Sequence[Tensor]:
+        def score(sentences: Tensor, tokens: Tensor) -> Sequence[Tensor]:
             return [self._network.score_branches(sentences, tokens.long(), stride, hardware.merge)]
 
-        scores = torch.empty(tokens.shape[:2], device=hardware.device)
-        for rows, block in chunks(len(tokens), rollouts, forks, hardware.chunk_branches):
-            whole = len(block) == rollouts
-            chosen = slice(None) if whole else columns(block, rollouts, forks, hardware.device)
-            (scores[rows, chosen],) = self._run(
-                score_block, stride, sentences[rows], tokens[rows, chosen]
-            )
+        scores = torch.empty(tokens.shape[:2], device=device)
+        for rows, _, columns in _chunks(
+            len(tokens), rollouts, forks, hardware.chunk_branches, device
+        ):
+            inputs = sentences[rows], tokens[rows, columns]
+            (scores[rows, columns],) = self._run(score, stride, *inputs)
         return scores
+
+
+def _inference_copy(weight: Tensor, device: torch.device, dtype: torch.dtype) -> nn.Parameter:
+    """Casts a weight. A frozen one that needs no cast is shared, since it never changes."""
+    return nn.Parameter(weight.detach().to(device, dtype, copy=weight.requires_grad), False)
+
+
+def _chunks(
+    rows: int, rollouts: int, forks: int, limit: int, device: torch.device
+) -> Iterator[tuple[slice, range, Tensor | slice]]:
+    """Splits a batch into chunks of about `limit` branches, so that memory does not grow with M.
+
+    Yields a chunk's rows, its rollouts, and the columns of [B, P] that hold the ending and those
+    rollouts. Rows share nothing, so they are split first.
+    """
+    width = max(1, min(rollouts, (limit - 1) // max(forks, 1)))
+    height = max(1, limit // (1 + forks * min(width, rollouts)))
+    for top in range(0, rows, height):
+        for first in range(0, max(rollouts, 1), width):
+            block = range(first, min(first + width, rollouts))
+            columns: Tensor | slice = slice(None)
+            if len(block) < rollouts:
+                own = [1 + fork * rollouts + rollout for fork in range(forks) for rollout in block]
+                columns = torch.tensor([0, *own], device=device)
+            yield slice(top, top + height), block, columns

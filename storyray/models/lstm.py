@@ -1,4 +1,4 @@
-"""An `nn.LSTM` run over whole sequences, or one step at a time."""
+"""Runs an `nn.LSTM` over whole sequences, or one step at a time."""
 
 import torch
 from torch import Tensor, nn
@@ -9,13 +9,13 @@ from storyray.models.hardware import dense
 def lstm_over(
     lstm: nn.LSTM, inputs: Tensor, initial: tuple[Tensor, Tensor] | None = None
 ) -> Tensor:
-    """The hidden states [N, length, H] for `inputs` [N, length, E], from `initial` or zeros."""
+    """Returns hidden states [N, length, H] for `inputs` [N, length, E], from `initial` or zeros."""
     # Autocast mishandles LSTMs. On a GPU it picks float16 whatever was asked for, and small
     # gradients vanish; cuDNN's float32 uses the tensor cores anyway. On a CPU it fails outright
     # where bfloat16 is emulated.
     device = inputs.device.type
-    lowered = device == "cpu" and torch.is_autocast_enabled(device)
-    weights = [weight.bfloat16() if lowered else weight for weight in lstm.parameters()]
+    bfloat16 = device == "cpu" and torch.is_autocast_enabled(device)
+    weights = [weight.bfloat16() if bfloat16 else weight for weight in lstm.parameters()]
     zeros = inputs.new_zeros(len(inputs), lstm.hidden_size)
     state = [part[None].to(weights[0].dtype) for part in initial or (zeros, zeros)]
     with torch.autocast(device, enabled=False):
@@ -33,24 +33,24 @@ def lstm_over(
     return states
 
 
-def lstm_through(lstm: nn.LSTM, inputs: Tensor, real: Tensor) -> tuple[Tensor, Tensor]:
-    """As `lstm_over`, with the cell state [N, H] after each row's last `real` [N, length] input.
+def lstm_with_cell(lstm: nn.LSTM, inputs: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+    """Returns the hidden states, and the cell state [N, H] after each row's last input in `mask`.
 
     The fused kernels give a cell state only at the end of the padding.
     """
     hidden = cell = last = inputs.new_zeros(len(inputs), lstm.hidden_size)
     states = []
-    for place in range(inputs.shape[1]):
-        hidden, cell = lstm_step(lstm, inputs[:, place], hidden, cell)
-        last = torch.where(real[:, place, None], cell, last)
+    for position in range(inputs.shape[1]):
+        hidden, cell = lstm_step(lstm, inputs[:, position], hidden, cell)
+        last = torch.where(mask[:, position, None], cell, last)
         states.append(hidden)
     return torch.stack(states, dim=1), last
 
 
 def lstm_step(lstm: nn.LSTM, inputs: Tensor, hidden: Tensor, cell: Tensor) -> tuple[Tensor, Tensor]:
-    """The next hidden and cell states, both [N, H]."""
+    """Returns the next hidden and cell states, both [N, H]."""
     input_weight, hidden_weight, input_bias, hidden_bias = lstm.parameters()
     gates = dense(inputs, input_weight, input_bias).add_(dense(hidden, hidden_weight, hidden_bias))
-    write, keep, candidate, show = gates.chunk(4, dim=1)
-    cell = torch.addcmul(keep.sigmoid() * cell, write.sigmoid(), candidate.tanh())
-    return show.sigmoid() * cell.tanh(), cell
+    input_gate, forget_gate, candidate, output_gate = gates.chunk(4, dim=1)
+    cell = torch.addcmul(forget_gate.sigmoid() * cell, input_gate.sigmoid(), candidate.tanh())
+    return output_gate.sigmoid() * cell.tanh(), cell

@@ -1,4 +1,4 @@
-"""The distribution over endings: a generator, a temperature, and the tokens it may not write.
+"""The distribution over endings: a generator, a temperature, and the tokens that are banned.
 
 Samplers and the trainer both go through this module, so they agree on every log-probability.
 """
@@ -25,9 +25,10 @@ class Sampling:
 
 
 class Policy(nn.Module):
-    """`banned` [V, C] holds 1 where the token of the column may not follow that of the row.
+    """A generator with a table of banned bigrams.
 
-    Vocabularies put the C tokens that are ever banned first, so the table stays narrow.
+    `banned` [V, C] holds 1 where the column's token may not follow the row's. Vocabularies put the
+    C tokens that are ever banned first, so the table stays narrow.
     """
 
     banned: Tensor
@@ -45,96 +46,96 @@ class Policy(nn.Module):
         rng_keys: Tensor | None = None,
         sampled_vocab: SampledVocab | None = None,
     ) -> Tensor:
-        """log p(y_t | X, y_<t) for `endings` [B, T], and 0 at padding. `rng_keys` turn dropout on.
+        """Returns log p(y_t | X, y_<t) for `endings` [B, T], with 0 at padding.
 
-        With a `sampled_vocab` that has every token of the batch, the softmax's sum is estimated.
+        `rng_keys` turn dropout on. A `sampled_vocab` must include every token of the batch.
         """
-        real = (endings > START).flatten().nonzero()[:, 0]  # START is given, never written
-        rows = F.pad(real, (0, -len(real) % ROW_MULTIPLE))
+        predicted = (endings > START).flatten().nonzero()[:, 0]  # START is given, never predicted
+        rows = F.pad(predicted, (0, -len(predicted) % ROW_MULTIPLE))
         decoded = self.generator.teacher_forced(contexts, endings, rng_keys)[rows]
         weight, bias = self.generator.output_layer
-        bias, boosted, targets = bias / temperature, decoded.boosted, endings.flatten()[rows]
+        bias = bias / temperature
+        copy_tokens, targets = decoded.copy_tokens, endings.flatten()[rows]
         banned = self.banned.index_select(0, previous_tokens(endings).flatten()[rows])
         if sampled_vocab is not None:
-            listed = sampled_vocab.tokens
-            weight, bias = weight.index_select(0, listed), bias[listed] + sampled_vocab.corrections
-            banned = banned[:, listed[listed < banned.shape[1]]]
-            places = sampled_vocab.places(len(self.banned))
-            boosted, targets = places[boosted], places[targets]
-        device = endings.device.type
-        dtype = (
-            torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else weight.dtype
-        )
+            subset = sampled_vocab.tokens
+            weight, bias = weight.index_select(0, subset), bias[subset] + sampled_vocab.corrections
+            banned = banned[:, subset[subset < banned.shape[1]]]
+            indices = sampled_vocab.indices(len(self.banned))
+            copy_tokens, targets = indices[copy_tokens], indices[targets]
+        device, dtype = endings.device.type, weight.dtype
+        if torch.is_autocast_enabled(device):
+            dtype = torch.get_autocast_dtype(device)
         with torch.autocast(device, enabled=False):
             log_probs: Tensor = _TokenLogProbs.apply(  # type: ignore[no-untyped-call]
                 (decoded.features / temperature).to(dtype),
                 weight.to(dtype),
                 bias.to(dtype),
-                (decoded.boosts / temperature).to(dtype),
-                boosted,
+                (decoded.copy_logits / temperature).to(dtype),
+                copy_tokens,
                 banned,
-                targets,
+                targets[:, None],
             )
-        placed = log_probs.new_zeros(endings.numel()).index_copy(0, real, log_probs[: len(real)])
-        return placed.view_as(endings)
+        padded = log_probs.new_zeros(endings.numel())
+        return padded.index_copy(0, predicted, log_probs[: len(predicted)]).view_as(endings)
 
     def without(self, token: int) -> "Policy":
-        """The same generator, which may never write `token`."""
+        """Returns a policy with the same generator, in which `token` is always banned."""
         banned = self.banned.clone()
         banned[:, token] = 1
         return Policy(self.generator, banned)
 
 
 class OutputLayer:
-    """A policy's last layer, laid out for decoding with the weights that it has now."""
+    """A policy's LM head, packed for decoding. It does not follow later changes to the weights."""
 
     def __init__(self, policy: Policy, sampling: Sampling, tile_rows: int) -> None:
         weight, bias = policy.generator.output_layer
-        spare = -len(weight) % BLOCK
-        if spare:
-            weight = F.pad(weight, (0, 0, 0, spare))
-        bias = F.pad(bias / sampling.temperature, (0, spare), value=NEVER)
-        self._product = packed_dense(weight, bias, tile_rows)
+        padding = -len(weight) % BLOCK
+        if padding:
+            weight = F.pad(weight, (0, 0, 0, padding))
+        bias = F.pad(bias / sampling.temperature, (0, padding), value=NEVER)
+        self._linear = packed_dense(weight, bias, tile_rows)
         self._banned = policy.banned
         self.sampling = sampling
         self._tile_rows = tile_rows
 
     def logits(self, decoded: DecoderOutput, previous: Tensor) -> Tensor:
-        """[N, V rounded up to a multiple of BLOCK], for rows whose last token is `previous` [N]."""
-        sampling = self.sampling
-        logits = self._product(decoded.features / sampling.temperature)
+        """Returns logits [N, V padded to a multiple of BLOCK] after the tokens `previous` [N]."""
+        sampling, temperature = self.sampling, self.sampling.temperature
+        logits = self._linear(decoded.features / temperature)
         banned = self._banned.index_select(0, previous)
-        _adjust(logits, decoded.boosted, decoded.boosts / sampling.temperature, banned)
+        _copy_and_ban(logits, decoded.copy_tokens, decoded.copy_logits / temperature, banned)
         if sampling.top_k is not None or sampling.top_p < 1:
             return truncate(logits, sampling.top_k, sampling.top_p)
         return logits
 
-    def draw(
+    def sample(
         self, decoded: DecoderOutput, previous: Tensor, rows: Tensor, uniforms: Tensor
     ) -> SampledTokens:
-        """A token for each of `rows`, making the logits a tile at a time."""
+        """Samples a token for each of `rows`, which may repeat. Logits are made tile by tile."""
         if len(previous) <= self._tile_rows:
             return inverse_cdf(self.logits(decoded, previous), rows, uniforms)
-        draws = SampledTokens(torch.empty_like(rows), torch.empty_like(uniforms))
+        tokens, log_probs = torch.empty_like(rows), torch.empty_like(uniforms)
         for start in range(0, len(previous), self._tile_rows):
             tile = slice(start, start + self._tile_rows)
             inside = ((rows >= tile.start) & (rows < tile.stop)).nonzero()[:, 0]
             logits = self.logits(decoded[tile], previous[tile])
-            part = inverse_cdf(logits, rows[inside] - start, uniforms[inside])
-            draws.tokens[inside], draws.log_probs[inside] = part.tokens, part.log_probs
-        return draws
+            samples = inverse_cdf(logits, rows[inside] - start, uniforms[inside])
+            tokens[inside], log_probs[inside] = samples.tokens, samples.log_probs
+        return SampledTokens(tokens, log_probs)
 
 
-def _adjust(logits: Tensor, boosted: Tensor, boosts: Tensor, banned: Tensor) -> None:
-    logits.scatter_add_(1, boosted, boosts)
+def _copy_and_ban(logits: Tensor, copy_tokens: Tensor, copy_logits: Tensor, banned: Tensor) -> None:
+    logits.scatter_add_(1, copy_tokens, copy_logits)
     logits[:, : banned.shape[1]].add_(banned, alpha=NEVER)
 
 
 class _TokenLogProbs(torch.autograd.Function):
-    """The output layer, softmax and choice of target as one step.
+    """A fused linear layer and cross-entropy, which returns the targets' log-probabilities.
 
-    The V-wide arrays dominate training. Autograd would keep or make five of them; this has one,
-    which leaves the forward pass already holding the gradient of the logits.
+    Arrays of [N, V] dominate training, and autograd would make five. This makes one, and the
+    forward pass turns it in place into the gradient of the logits.
     """
 
     @staticmethod
@@ -143,35 +144,28 @@ class _TokenLogProbs(torch.autograd.Function):
         features: Tensor,
         weight: Tensor,
         bias: Tensor,
-        boosts: Tensor,
-        boosted: Tensor,
+        copy_logits: Tensor,
+        copy_tokens: Tensor,
         banned: Tensor,
         targets: Tensor,
     ) -> Tensor:
         logits = F.linear(features, weight, bias)
-        _adjust(logits, boosted, boosts, banned)
+        _copy_and_ban(logits, copy_tokens, copy_logits, banned)
         logits.sub_(logits.amax(1, keepdim=True))
-        exact = torch.promote_types(logits.dtype, torch.float32)
-        chosen = logits.gather(1, targets[:, None]).to(exact)
+        precise = torch.promote_types(logits.dtype, torch.float32)
+        target_logits = logits.gather(1, targets).to(precise)
         mass = logits.mul_(LOG2_E).exp2_()
-        total = mass.sum(1, keepdim=True, dtype=exact)
+        total = mass.sum(1, keepdim=True, dtype=precise)
         # After this, mass / -total is d log p / d logits. The division waits for narrower arrays.
-        mass.scatter_(
-            1, targets[:, None], (mass.gather(1, targets[:, None]) - total).to(mass.dtype)
-        )
-        ctx.save_for_backward(features, weight, boosted, mass, total)
-        return (chosen - total.log())[:, 0]
+        mass.scatter_(1, targets, (mass.gather(1, targets) - total).to(mass.dtype))
+        ctx.save_for_backward(features, weight, copy_tokens, mass, total)
+        return (target_logits - total.log())[:, 0]
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        features, weight, boosted, mass, total = ctx.saved_tensors
+        features, weight, copy_tokens, mass, total = ctx.saved_tensors
         scale = (upstream[:, None] / -total).to(mass.dtype)
-        return (
-            mass @ weight * scale,
-            mass.T @ (features * scale) if ctx.needs_input_grad[1] else None,
-            (scale.T @ mass)[0] if ctx.needs_input_grad[2] else None,
-            mass.gather(1, boosted) * scale,
-            None,
-            None,
-            None,
-        )
+        grad_weight = mass.T @ (features * scale) if ctx.needs_input_grad[1] else None
+        grad_bias = (scale.T @ mass)[0] if ctx.needs_input_grad[2] else None
+        grad_copy = mass.gather(1, copy_tokens) * scale
+        return mass @ weight * scale, grad_weight, grad_bias, grad_copy, None, None, None

@@ -17,30 +17,30 @@ _MIXERS = ((30, 0xBF58476D1CE4E5B9 - 2**64), (27, 0x94D049BB133111EB - 2**64))
 
 
 def derive_seed(*parts: int | str) -> int:
-    """A 63-bit seed that depends on every part."""
+    """Returns a 63-bit seed that depends on every part."""
     return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=8).digest()) >> 1
 
 
 def example_keys(count: int, *parts: int | str) -> Tensor:
-    """One key for each example of the batch that `parts` names, [count]."""
+    """Returns an RNG key for each example of the batch that `parts` identify, [count]."""
     return _mix(derive_seed(*parts) + _GAMMA * torch.arange(count))
 
 
 def uniforms(rng_keys: Tensor, counters: Tensor) -> Tensor:
-    """Numbers in [0, 1), one for each key and counter: [B, *counters.shape]."""
+    """Returns a number in [0, 1) for each key and counter: [B, *counters.shape]."""
     bits = _mix(rng_keys.view(-1, *[1] * counters.dim()) + _GAMMA * (counters + 1))
     return _shift(bits, 40).float().div_(2**24)
 
 
 def normals(rng_keys: Tensor, counters: Tensor) -> Tensor:
-    """As `uniforms`, from the standard normal distribution."""
+    """Returns a standard normal number for each key and counter."""
     quantiles: Tensor = torch.special.ndtri(uniforms(rng_keys, counters).clamp_(min=2**-24))
     return quantiles
 
 
 @contextmanager
 def seeded(*parts: int | str) -> Iterator[None]:
-    """For a network's first weights, which torch draws from its own generator."""
+    """Seeds torch's global generator inside the block, for a network's initial weights."""
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(derive_seed(*parts))
         yield
@@ -49,14 +49,13 @@ def seeded(*parts: int | str) -> Iterator[None]:
 def dropout(values: Tensor, rate: float, rng_keys: Tensor | None, site: int) -> Tensor:
     """Drops the same features at every position of an example [B, ..., width].
 
-    `site` tells apart the places in a network that drop. With no keys nothing is dropped.
+    `site` numbers a network's dropout layers. With no keys, nothing is dropped.
     """
     if rng_keys is None or rate == 0:
         return values
     width = values.shape[-1]
-    kept = (
-        uniforms(rng_keys, torch.arange(width, device=rng_keys.device) - (site + 1) * 2**32) >= rate
-    )
+    counters = torch.arange(width, device=rng_keys.device) - (site + 1) * 2**32
+    kept = uniforms(rng_keys, counters) >= rate
     scale = (kept / (1 - rate)).to(values.dtype)
     return values * scale.view(len(rng_keys), *[1] * (values.dim() - 2), width)
 
@@ -68,5 +67,5 @@ def _mix(state: Tensor) -> Tensor:
 
 
 def _shift(bits: Tensor, count: int) -> Tensor:
-    """A logical right shift; torch's own copies the sign bit."""
+    """Shifts right and fills with zeros. Torch's own shift copies the sign bit."""
     return (bits >> count) & ((1 << (64 - count)) - 1)

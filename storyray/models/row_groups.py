@@ -1,4 +1,4 @@
-"""Rows meet their contexts in a grid, so that no context is copied for the rows that read it."""
+"""Groups decoder rows by context, so that attention is batched without copying any context."""
 
 from dataclasses import dataclass
 
@@ -8,12 +8,12 @@ from torch import Tensor
 
 @dataclass(frozen=True)
 class RowGroups:
+    """Maps N decoder rows to and from a padded grid of [contexts, width]."""
+
     contexts: int
-    context: Tensor  # [N], each row's, ascending
-    width: int = 1
-    """The most rows that one context has."""
-    seats: Tensor | None = None
-    """Each row's place in the flattened [contexts, width] grid, [N]; None when the rows fill it."""
+    context: Tensor  # [N], the index of each row's context, ascending
+    width: int = 1  # the most rows that one context has
+    slots: Tensor | None = None  # [N], each row's index in the flattened grid; None if it is full
 
     @classmethod
     def of(cls, contexts: int, context: Tensor) -> "RowGroups":
@@ -23,19 +23,19 @@ class RowGroups:
         return cls(contexts, context, width, context * width + rank)
 
     def select(self, rows: Tensor) -> "RowGroups":
-        """As `DecoderState.select`."""
+        """Returns the groups after `DecoderState.select(rows)`."""
         context = self.context.index_select(0, rows.flatten())
         if rows.dim() == 2 and len(rows) == self.contexts:
             return RowGroups(self.contexts, context, rows.shape[1])
         return RowGroups.of(self.contexts, context)
 
     def grid(self, rows: Tensor) -> Tensor:
-        """[N, ...] to [contexts, width, ...], with zeros in the empty seats."""
-        if self.seats is not None:
+        """Reshapes [N, ...] to [contexts, width, ...], with zeros in the empty slots."""
+        if self.slots is not None:
             empty = rows.new_zeros(self.contexts * self.width, *rows.shape[1:])
-            rows = empty.index_copy_(0, self.seats, rows)
+            rows = empty.index_copy_(0, self.slots, rows)
         return torch.unflatten(rows, 0, (self.contexts, self.width))
 
     def rows(self, grid: Tensor) -> Tensor:
         rows = grid.flatten(0, 1)
-        return rows if self.seats is None else rows.index_select(0, self.seats)
+        return rows if self.slots is None else rows.index_select(0, self.slots)

@@ -1,4 +1,4 @@
-"""A sampled softmax. Rare tokens' logits would be most of training's arithmetic."""
+"""A sampled softmax for MLE, where the logits of rare tokens would be most of the arithmetic."""
 
 from dataclasses import dataclass
 
@@ -12,14 +12,14 @@ _SIZE_MULTIPLE = 128  # so that steps fall into few shapes
 
 @dataclass(frozen=True)
 class SampledVocab:
-    """Tokens that stand for the whole vocabulary in a softmax's sum, which stays unbiased."""
+    """A sample of the vocabulary that gives an unbiased estimate of a softmax's denominator."""
 
     tokens: Tensor  # [K], ascending
-    corrections: Tensor  # [K], minus the log of each one's chance of being listed
+    corrections: Tensor  # [K], minus the log of each token's probability of being sampled
 
     @classmethod
     def draw(cls, needed: Tensor, counts: Tensor, more: int, key: Tensor) -> "SampledVocab | None":
-        """The `needed` tokens and at least `more` others, or None if that would be all of them.
+        """Returns the `needed` tokens and at least `more` others, or None if that is all of them.
 
         This is priority sampling (Duffield, Lund and Thorup 2007), by the tokens' `counts` [V].
         """
@@ -28,12 +28,12 @@ class SampledVocab:
         size += -size % _SIZE_MULTIPLE
         if size >= len(counts):
             return None
-        ranked = (weights / (1 - uniforms(key, torch.arange(len(counts)))[0])).topk(size + 1)
-        tokens = ranked.indices[:-1].sort().values
-        return cls(tokens, -(weights[tokens] / ranked.values[-1]).clamp(max=1).log())
+        priorities = (weights / (1 - uniforms(key, torch.arange(len(counts)))[0])).topk(size + 1)
+        tokens = priorities.indices[:-1].sort().values
+        return cls(tokens, -(weights[tokens] / priorities.values[-1]).clamp(max=1).log())
 
-    def places(self, vocabulary: int) -> Tensor:
-        """Each listed token's place in the list, [V]."""
+    def indices(self, vocabulary: int) -> Tensor:
+        """Returns a table [V] of each sampled token's index in `tokens`."""
         order = torch.arange(len(self.tokens), device=self.tokens.device)
         return order.new_zeros(vocabulary).index_copy_(0, self.tokens, order)
 

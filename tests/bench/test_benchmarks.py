@@ -1,4 +1,4 @@
-"""That the benchmarks compare like with like. No test here looks at a time."""
+"""The benchmarks compare like with like. No test here depends on how fast the machine is."""
 
 import json
 import shutil
@@ -11,9 +11,9 @@ from torch.testing import assert_close
 
 from storyray import bench_credit, bench_mle, bench_rollouts
 from storyray.bench.baseline import baseline_rewards
+from storyray.bench.timing import count_prefixes, ratio, time_in_turn
 from storyray.config.loading import replace, to_yaml
 from storyray.data.tokens import END, PAD
-from storyray.models.branches import distinct_prefixes
 from storyray.models.randomness import example_keys
 from storyray.systems.recipes import load_settings
 from tests import toy
@@ -35,46 +35,55 @@ def test_the_baseline_estimates_the_same_rewards(device):
         policy, network, contexts, example_keys(9, "fair"), 3000, toy.hardware(device)
     )
 
-    theirs = baseline_rewards(policy, network, contexts, branches.endings.long(), 3000)
-    assert_close(theirs, ours, atol=0.025, rtol=0)
+    baseline = baseline_rewards(policy, network, contexts, branches.endings.long(), 3000)
+    assert_close(baseline, ours, atol=0.025, rtol=0)
 
 
 def test_unavoidable_work_counts_each_prefix_once():
     tokens = torch.tensor([[[A, B, END], [A, END, PAD], [A, A, B], [A, B, A], [A, B, END]]])
-    assert distinct_prefixes(tokens) == len(["", "A", "AB", "AA"])
+    assert count_prefixes(tokens) == len(["", "A", "AB", "AA"])
+
+
+def test_sides_alternate_and_the_warm_up_turn_is_not_timed():
+    calls = []
+    sides = {name: lambda turn, name=name: calls.append(f"{name}{turn}") for name in "ab"}
+
+    seconds = time_in_turn(sides, 2, toy.hardware("cpu"))
+
+    assert calls == ["a0", "b0", "a1", "b1", "a2", "b2"]
+    assert [len(turns) for turns in seconds.values()] == [2, 2]
+
+
+def test_a_speedup_survives_uneven_turns_and_one_stall():
+    assert ratio({"slow": [2, 20, 200], "fast": [1, 5000, 100]}, "slow", "fast") == 2
 
 
 def test_the_rollout_benchmark_needs_only_torch_and_safetensors(trained):
     command = [sys.executable, "-c", BARE_HOST, str(trained.path), "--repeats", "1"]
 
-    figures = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+    metrics = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
 
-    medians = [figures[f"seconds_{side}"]["median"] for side in ("baseline", "ours", "matmuls")]
-    assert figures["speedup"] == medians[0] / medians[1]
-    assert figures["matmul_share"] == medians[2] / medians[1]
-    assert {"speedup_float32", "dtype"} <= figures.keys()
-    assert abs(figures["mean_reward"]["ours"] - figures["mean_reward"]["baseline"]) < 0.02
+    assert {"speedup", "speedup_float32", "matmul_share", "dtype"} <= metrics.keys()
+    assert abs(metrics["mean_reward"]["ours"] - metrics["mean_reward"]["baseline"]) < 0.02
 
 
-def test_the_likelihood_benchmark_reports_both_sides(trained, tmp_path):
+def test_the_mle_benchmark_runs_both_sides_on_a_run_that_decodes_with_guidance(trained, tmp_path):
     run = shutil.copytree(trained.path, tmp_path / "run")
     guided = replace(trained.settings, {"decoding": load_settings("cpu").decoding.model_dump()})
     (run / "settings.yaml").write_text(to_yaml(guided))
 
-    figures = bench_mle(run, repeats=1)
+    metrics = bench_mle(run, repeats=1)
 
-    rates = figures["stories_per_second"]
-    assert abs(figures["speedup"] - rates["ours"] / rates["plain"]) < 1e-6
+    assert metrics["stories_per_second"].keys() == {"ours", "plain"}
 
 
-def test_both_sides_of_the_forking_benchmark_complete_the_same_prefixes(pretrained_run):
-    figures = bench_rollouts(pretrained_run("llama with lora")[0].path, repeats=1)
+def test_both_sides_of_the_transformer_benchmark_complete_the_same_prefixes(pretrained_run):
+    metrics = bench_rollouts(pretrained_run("llama with lora")[0].path, repeats=1)
 
-    words, seconds = figures["completed_words"], figures["seconds_baseline"]["median"]
+    words = metrics["completed_words"]
     assert words["ours"] == pytest.approx(words["baseline"], rel=0.05)
-    assert figures["speedup"] == seconds / figures["seconds_ours"]["median"]
-    assert {"speedup_float32", "matmul_share", "dtype"} <= figures.keys()
-    assert figures["peak_megabytes"].keys() == {"ours", "baseline"}
+    assert {"speedup", "speedup_float32", "matmul_share", "dtype"} <= metrics.keys()
+    assert metrics["peak_megabytes"].keys() == {"ours", "baseline"}
 
 
 def test_the_credit_benchmark_finds_less_variance_with_more_rollouts(trained):

@@ -155,13 +155,13 @@ def bench(setup, name):
     repeats = 1 if setup.rehearsal else {"lstm": 5, "transformer": 2}[name]
     options = ["--device", setup.device, "--repeats", repeats, "--json"]
     printed = run_to_end(command("bench", "rollouts", run, *options), stdout=subprocess.PIPE)
-    figures = json.loads(printed)
-    print(json.dumps(figures, indent=2))
-    means = figures["mean_reward" if name == "lstm" else "completed_words"]
+    metrics = json.loads(printed)
+    print(json.dumps(metrics, indent=2))
+    means = metrics["mean_reward" if name == "lstm" else "completed_words"]
     assert math.isclose(means["ours"], means["baseline"], rel_tol=0.1, abs_tol=0.02), means
     print(
-        f"{figures['speedup']:.1f} times the baseline's speed in {figures['dtype']} "
-        f"({figures['seconds_ours']['median']:.3f} s), {figures['speedup_float32']:.1f} in float32"
+        f"{metrics['speedup']:.1f} times the baseline's speed in {metrics['dtype']} "
+        f"({metrics['seconds_ours']['median']:.3f} s), {metrics['speedup_float32']:.1f} in float32"
     )
 
 

@@ -10,13 +10,13 @@ def test_two_levels_choose_what_one_cumulative_sum_does(device):
     logits = 3 * torch.randn(7, 5 * BLOCK, device=device)
     rows, uniforms = torch.randint(7, (4000,), device=device), torch.rand(4000, device=device)
 
-    draws = inverse_cdf(logits.clone(), rows, uniforms)
+    samples = inverse_cdf(logits.clone(), rows, uniforms)
 
-    chances = logits.double().softmax(1)
-    upper = chances.cumsum(1)[rows, draws.tokens]
+    probs = logits.double().softmax(1)
+    upper = probs.cumsum(1)[rows, samples.tokens]
     assert (uniforms < upper + 1e-5).all()
-    assert (uniforms > upper - chances[rows, draws.tokens] - 1e-5).all()
-    assert_close(draws.log_probs, logits.log_softmax(1)[rows, draws.tokens], atol=1e-4, rtol=0)
+    assert (uniforms > upper - probs[rows, samples.tokens] - 1e-5).all()
+    assert_close(samples.log_probs, logits.log_softmax(1)[rows, samples.tokens], atol=1e-4, rtol=0)
 
 
 def test_the_extreme_uniforms_never_choose_an_impossible_token(device):
@@ -24,9 +24,9 @@ def test_the_extreme_uniforms_never_choose_an_impossible_token(device):
     logits[0, [BLOCK + 3, BLOCK + 9]] = 50.0
     uniforms = torch.tensor([0, 1 - 2**-24], device=device)
 
-    draws = inverse_cdf(logits, torch.zeros(2, dtype=torch.long, device=device), uniforms)
+    samples = inverse_cdf(logits, torch.zeros(2, dtype=torch.long, device=device), uniforms)
 
-    assert draws.tokens.tolist() == [BLOCK + 3, BLOCK + 9]
+    assert samples.tokens.tolist() == [BLOCK + 3, BLOCK + 9]
 
 
 @pytest.mark.parametrize(

@@ -34,9 +34,9 @@ def test_the_score_depends_on_the_order_of_words_and_of_sentences(device):
 
 def test_tokens_are_marked_when_their_context_has_them_and_when_they_repeat(device):
     network, contexts = toy.make_discriminator(device), toy.make_contexts(device)[1:]
-    setup = network.read_contexts(split_sentences(contexts))  # of C, and of A and B
+    encoded = network.encode_contexts(split_sentences(contexts))  # of C, and of A and B
     endings = torch.tensor([[[A, C, A, C, END, PAD, PAD]]] * 2, device=device)
 
-    marks = network._marked(endings, setup) // network.shape.vocabulary
+    marks = network._marked(endings, encoded) // network.shape.vocabulary
 
     assert marks[:, 0].tolist() == [[0, 1, 2, 3, 0, 0, 0], [1, 0, 3, 2, 0, 0, 0]]

@@ -20,24 +20,24 @@ def sample(policy, contexts, sampling, name="policy"):
 def test_sampler_and_trainer_give_an_ending_the_same_log_probability(kind, device, temperature):
     policy, contexts = toy.make_policy(device, kind=kind), toy.make_contexts(device).repeat(50, 1)
 
-    drawn = sample(policy, contexts, Sampling(temperature))
+    sampled = sample(policy, contexts, Sampling(temperature))
 
-    endings = drawn.endings.long()
-    assert_close(drawn.log_probs, policy(contexts, endings, temperature), atol=1e-4, rtol=0)
+    endings = sampled.endings.long()
+    assert_close(sampled.log_probs, policy(contexts, endings, temperature), atol=1e-4, rtol=0)
     banned = F.pad(policy.banned, (0, 1))[previous_tokens(endings), endings]
     assert not banned[endings != PAD].any()
 
 
 @pytest.mark.parametrize("temperature", [0.6, 1.0])
-def test_endings_are_drawn_as_often_as_their_probability(kind, device, temperature):
+def test_endings_are_sampled_as_often_as_their_probability(kind, device, temperature):
     policy, context = toy.make_policy(device, kind=kind), toy.make_contexts(device)[0]
     exact = toy.exact_probabilities(policy, context, temperature).detach()
 
     endings = sample(policy, context.expand(30_000, -1), Sampling(temperature)).endings
 
-    shares = (endings[:, None] == toy.every_ending(device)).all(2).float().mean(0)
+    frequencies = (endings[:, None] == toy.every_ending(device)).all(2).float().mean(0)
     assert float(exact.sum()) == pytest.approx(1, abs=1e-4)
-    assert ((shares - exact).abs() <= 4.5 * (exact / 30_000).sqrt() + 1e-4).all()
+    assert ((frequencies - exact).abs() <= 4.5 * (exact / 30_000).sqrt() + 1e-4).all()
 
 
 @pytest.mark.parametrize("copying", [True, False])
@@ -118,13 +118,13 @@ def test_padding_and_batch_mates_change_no_loss_or_gradient(device, options):
 def test_truncated_sampling_keeps_the_likeliest_tokens(device, top_k, top_p, kept):
     policy, context = toy.make_policy(device), toy.make_contexts(device)[0]
     firsts = toy.every_ending(device)[:, 0]
-    chances = torch.zeros(8, device=device).index_add(
+    probs = torch.zeros(8, device=device).index_add(
         0, firsts, toy.exact_probabilities(policy, context)
     )
 
     endings = sample(policy, context.expand(2000, -1), Sampling(1.0, top_k, top_p)).endings
 
-    assert set(endings[:, 0].tolist()) == set(chances.topk(kept).indices.tolist())
+    assert set(endings[:, 0].tolist()) == set(probs.topk(kept).indices.tolist())
 
 
 def test_mixed_precision_is_unbiased_on_confident_and_on_unlikely_tokens(device):

@@ -15,7 +15,7 @@ from storyray.models.rollouts import sample_rollouts
 from storyray.models.weights import flatten_weights
 from tests import toy
 
-WAYS = {
+LAYOUTS = {
     "merged": {"merge": True},
     "static": {"merge": False},
     "tiled": {"merge": True, "tile_rows": 3},
@@ -24,7 +24,7 @@ WAYS = {
 }
 
 
-@pytest.mark.parametrize("way", WAYS)
+@pytest.mark.parametrize("way", LAYOUTS)
 @pytest.mark.parametrize(
     ("shared", "attention", "copying"),
     [(True, True, True), (True, False, False), (False, True, True), (False, False, False)],
@@ -32,9 +32,11 @@ WAYS = {
 def test_rewards_equal_the_plain_reference(device, way, shared, attention, copying):
     policy = toy.make_policy(device, 200, shared=shared, attention=attention, copying=copying)
     network, contexts = toy.make_discriminator(device, 200), toy.make_contexts(device)
-    rng_keys, setup = example_keys(3, "twin").to(device), toy.hardware(device, **WAYS[way])
+    rng_keys, hardware = example_keys(3, "twin").to(device), toy.hardware(device, **LAYOUTS[way])
 
-    branches, rewards = toy.sample_and_score(policy, network, contexts, rng_keys, 3, setup, 6, 0.8)
+    branches, rewards = toy.sample_and_score(
+        policy, network, contexts, rng_keys, 3, hardware, 6, 0.8
+    )
 
     endings, expected = reference.rewards(policy, network, contexts, rng_keys, 3, 6, 0.8)
     assert torch.equal(branches.endings.long(), endings)
@@ -47,15 +49,15 @@ def test_rewards_equal_the_plain_reference(device, way, shared, attention, copyi
 def test_every_kind_and_stride_equals_uncached_passes(kind, device, way, stride):
     policy = toy.make_policy(device, 24, kind)
     network, contexts = toy.make_discriminator(device, 24), toy.make_contexts(device)[[0, 1, 1, 2]]
-    rng_keys, setup = example_keys(4, "twin").to(device), toy.hardware(device, **WAYS[way])
-    given = policy, network, contexts, rng_keys, 6 if stride == 4 else 2
+    rng_keys, hardware = example_keys(4, "twin").to(device), toy.hardware(device, **LAYOUTS[way])
+    arguments = policy, network, contexts, rng_keys, 6 if stride == 4 else 2
 
-    branches, rewards = toy.sample_and_score(*given, setup, 9, 0.8, stride)
+    branches, rewards = toy.sample_and_score(*arguments, hardware, 9, 0.8, stride)
 
-    endings, expected = reference.rewards(*given, 9, 0.8, stride)
+    endings, expected = reference.rewards(*arguments, 9, 0.8, stride)
     assert torch.equal(branches.endings.long(), endings)
     assert_close(rewards, expected, atol=1e-4, rtol=0)
-    assert branches.tokens.shape[1] == 1 + 8 // stride * given[-1]
+    assert branches.tokens.shape[1] == 1 + 8 // stride * arguments[-1]
 
 
 def test_every_reward_converges_to_its_exact_expectation(kind, device):
@@ -68,11 +70,11 @@ def test_every_reward_converges_to_its_exact_expectation(kind, device):
 
     expected = torch.zeros_like(rewards)
     for row, ending in enumerate(branches.endings):
-        chances = toy.exact_probabilities(policy, contexts[row]).detach()
+        probs = toy.exact_probabilities(policy, contexts[row]).detach()
         scores = toy.exact_scores(network, contexts[row])
         for position in range(int((ending != PAD).sum())):
             agree = (every[:, : position + 1] == ending[: position + 1]).all(1)
-            expected[row, position] = (chances * scores)[agree].sum() / chances[agree].sum()
+            expected[row, position] = (probs * scores)[agree].sum() / probs[agree].sum()
     assert_close(rewards, expected, atol=0.015, rtol=0)
     # A reward in the wrong row or position would be far outside that tolerance.
     assert (expected - expected.roll(1, 0))[:, 0].abs().mean() > 0.1
@@ -80,7 +82,7 @@ def test_every_reward_converges_to_its_exact_expectation(kind, device):
 
 
 @pytest.mark.parametrize("merge", [True, False])
-def test_the_last_real_token_gets_the_endings_own_score_and_padding_nothing(kind, device, merge):
+def test_the_last_token_gets_the_endings_own_score_and_padding_gets_nothing(kind, device, merge):
     policy, network = toy.make_policy(device, kind=kind), toy.make_discriminator(device)
     contexts = toy.make_contexts(device).repeat(30, 1)
 
@@ -100,23 +102,27 @@ def test_the_last_real_token_gets_the_endings_own_score_and_padding_nothing(kind
 def test_padding_and_batch_mates_change_no_ending_or_reward(kind, device):
     policy, network = toy.make_policy(device, kind=kind), toy.make_discriminator(device)
     contexts, rng_keys = toy.make_contexts(device).repeat(4, 1), example_keys(12, "mates")
-    setup = toy.hardware(device)
+    hardware = toy.hardware(device)
 
     together, rewards = toy.sample_and_score(
-        policy, network, F.pad(contexts, (0, 9)), rng_keys, 5, setup
+        policy, network, F.pad(contexts, (0, 9)), rng_keys, 5, hardware
     )
 
     for row, context in enumerate(contexts):
         bare = context[context != PAD][None]
-        alone, own = toy.sample_and_score(policy, network, bare, rng_keys[row, None], 5, setup)
+        alone, own = toy.sample_and_score(policy, network, bare, rng_keys[row, None], 5, hardware)
         assert torch.equal(alone.tokens[0], together.tokens[row])
         assert_close(own[0], rewards[row], atol=1e-4, rtol=0)
 
 
 def test_loaded_weights_replace_the_old_ones(kind, device):
-    contexts, rng_keys, setup = toy.make_contexts(), example_keys(3, "load"), toy.hardware(device)
+    contexts, rng_keys, hardware = (
+        toy.make_contexts(),
+        example_keys(3, "load"),
+        toy.hardware(device),
+    )
     policy, network = toy.make_policy(kind=kind), toy.make_discriminator(seed=7)
-    sampler, scorer = Sampler(policy, setup), Scorer(toy.make_discriminator(), setup)
+    sampler, scorer = Sampler(policy, hardware), Scorer(toy.make_discriminator(), hardware)
     toy.nudge(policy)
     before = sampler.sample(contexts, rng_keys, 4, toy.LENGTH, Sampling())
     scorer.rewards(contexts, before.tokens)
@@ -125,7 +131,7 @@ def test_loaded_weights_replace_the_old_ones(kind, device):
     scorer.load(flatten_weights(network))
 
     after = sampler.sample(contexts, rng_keys, 4, toy.LENGTH, Sampling())
-    expected, rewards = toy.sample_and_score(policy, network, contexts, rng_keys, 4, setup)
+    expected, rewards = toy.sample_and_score(policy, network, contexts, rng_keys, 4, hardware)
     assert torch.equal(after.tokens, expected.tokens)
     assert not torch.equal(after.tokens, before.tokens)
     assert_close(scorer.rewards(contexts, after.tokens), rewards)
@@ -149,12 +155,12 @@ def test_bfloat16_stays_close_to_float32(kind, device):
 def test_peak_memory_is_flat_in_the_number_of_rollouts(kind, merge):
     policy = toy.make_policy(vocabulary=8192, kind=kind)
     network = toy.make_discriminator(vocabulary=8192)
-    setup = toy.hardware("cpu", merge=merge, chunk_branches=256, tile_rows=10**6)
+    hardware = toy.hardware("cpu", merge=merge, chunk_branches=256, tile_rows=10**6)
 
     def peak(rollouts):
         with PeakMemory() as memory:
             toy.sample_and_score(
-                policy, network, toy.make_contexts(), torch.arange(3), rollouts, setup
+                policy, network, toy.make_contexts(), torch.arange(3), rollouts, hardware
             )
         return memory.peak
 
@@ -204,14 +210,20 @@ def test_the_static_layout_alone_runs_the_same_operators_whatever_the_values(mer
 def test_a_gpu_never_waits_for_the_host():
     policy, network = toy.make_policy("cuda"), toy.make_discriminator("cuda")
     contexts, rng_keys = toy.make_contexts("cuda"), torch.arange(3, device="cuda")
-    sentences, setup = split_sentences(contexts), toy.hardware("cuda")
+    sentences, hardware = split_sentences(contexts), toy.hardware("cuda")
     torch.cuda.set_sync_debug_mode("error")
     try:
-        output = OutputLayer(policy, Sampling(), setup.tile_rows)
-        grown = sample_rollouts(
-            policy, contexts, rng_keys, rollouts=range(4), length=5, output=output, hardware=setup
+        output = OutputLayer(policy, Sampling(), hardware.tile_rows)
+        branches = sample_rollouts(
+            policy,
+            contexts,
+            rng_keys,
+            rollouts=range(4),
+            length=5,
+            output=output,
+            hardware=hardware,
         )
-        scores = network.score_branches(sentences, grown.tokens, 1, setup.merge)
+        scores = network.score_branches(sentences, branches.tokens, 1, hardware.merge)
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert scores.shape == (3, 17)

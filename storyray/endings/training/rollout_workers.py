@@ -16,12 +16,11 @@ from storyray.config.rewards import DISCRIMINATOR, EndingReward
 from storyray.data.tokenizer import Tokenizer
 from storyray.data.tokens import PAD
 from storyray.errors import diverged
-from storyray.models.branches import Branches, UniqueBranches
 from storyray.models.discriminators.base import Discriminator
 from storyray.models.hardware import Hardware
 from storyray.models.inference import Sampler, Scorer
 from storyray.models.policy import Policy, Sampling
-from storyray.models.rollouts import token_rewards
+from storyray.models.rollouts import Branches, UniqueBranches, token_rewards
 from storyray.rewards.functions import RewardFunctions
 from storyray.training.meter import Mean
 

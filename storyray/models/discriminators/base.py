@@ -15,7 +15,7 @@ GENERATED, HUMAN = 0, 1
 
 @dataclass(frozen=True)
 class ContextEncoding:
-    """What the discriminator makes of contexts, before it reads any ending."""
+    """A discriminator's encoding of contexts, which all their endings share."""
 
     story: Tensor  # [B, H], the sentence level's state
     expected: Tensor  # [B, H], what an ending is compared with
@@ -26,52 +26,53 @@ class ContextEncoding:
 
 
 class Discriminator(nn.Module):
-    """What training, scorers and evaluation need. Calling it gives class logits [B, K, 2] for K
-    `endings` [B, K, T] of each context [B, sentences, words], with dropout under `rng_keys` [B]."""
+    """Classifies endings as generated or human.
+
+    Called with `sentences` [B, sentences, words] and K `endings` for each [B, K, T], it returns
+    class logits [B, K, 2]. `rng_keys` [B] turn dropout on.
+    """
 
     static = False
-    """Whether `score_branches` can run without merging, in shapes that are known ahead."""
+    """Whether `score_branches` can run without merging, in the static shapes of a CUDA graph."""
 
     def score_branches(self, sentences: Tensor, tokens: Tensor, stride: int, merge: bool) -> Tensor:
-        """R+ [B, P] for the `tokens` of `Branches`."""
+        """Returns the probability [B, P] that each branch of `tokens` [B, P, T] is human."""
         raise NotImplementedError
 
     def notes(self) -> dict[str, Any]:
-        """All that it is built from, as JSON."""
+        """Returns the JSON from which `ModelStore` builds it again."""
         raise NotImplementedError
 
     def stored(self) -> dict[str, Tensor]:
-        """Its parameters, frozen or not, under their names in a run."""
+        """Returns all its parameters, frozen or not, under the names that a run stores them by."""
         return dict(self.named_parameters())
 
     def pretrained(self) -> list[Tensor]:
-        """The parameters that came trained, and so learn at a rate of their own."""
+        """Returns its pretrained parameters, which have their own learning rate."""
         return []
 
 
 class HierarchicalDiscriminator(Discriminator):
-    """The story level: a GRU over sentence vectors, and two classes. Subclasses read sentences."""
+    """A GRU over sentence vectors, and a classifier on top. Subclasses encode the sentences."""
 
     def forward(self, sentences: Tensor, endings: Tensor, rng_keys: Tensor | None = None) -> Tensor:
-        return self.classify_endings(self.read_contexts(sentences, rng_keys), endings, rng_keys)
+        return self.classify_endings(self.encode_contexts(sentences, rng_keys), endings, rng_keys)
 
-    def read_contexts(self, sentences: Tensor, rng_keys: Tensor | None = None) -> ContextEncoding:
-        vectors = self._read_sentences(sentences, rng_keys)
-        real = is_word(sentences).any(2, keepdim=True)
+    def encode_contexts(self, sentences: Tensor, rng_keys: Tensor | None = None) -> ContextEncoding:
+        vectors = self._encode_sentences(sentences, rng_keys)
+        mask = is_word(sentences).any(2, keepdim=True)
         story = torch.zeros_like(vectors[:, 0])
         for index in range(sentences.shape[1]):
-            story = torch.where(real[:, index], self.story(vectors[:, index], story), story)
-        mean = (vectors * real).sum(1) / real.sum(1).clamp(min=1)
+            story = torch.where(mask[:, index], self.story(vectors[:, index], story), story)
+        mean = (vectors * mask).sum(1) / mask.sum(1).clamp(min=1)
         expected = mean + self.expectation(torch.cat([story, mean], dim=1))
-        return ContextEncoding(story, expected, real.new_zeros(len(story), 0))
+        return ContextEncoding(story, expected, mask.new_zeros(len(story), 0))
 
     def classify_endings(
-        self, setup: ContextEncoding, endings: Tensor, rng_keys: Tensor | None = None
+        self, context: ContextEncoding, endings: Tensor, rng_keys: Tensor | None = None
     ) -> Tensor:
-        vectors = self._read_sentences(endings, rng_keys)
-        story, expected = (
-            part[:, None].expand_as(vectors) for part in (setup.story, setup.expected)
-        )
+        vectors = self._encode_sentences(endings, rng_keys)
+        story, expected = (x[:, None].expand_as(vectors) for x in (context.story, context.expected))
         logits = self._classify(*(part.flatten(0, 1) for part in (story, expected, vectors)))
         return logits.view(*endings.shape[:2], 2)
 
@@ -82,18 +83,18 @@ class HierarchicalDiscriminator(Discriminator):
         self.mix = nn.Linear(2 * width, width)
         self.classes = nn.Linear(width, 2)
 
-    def _read_sentences(self, tokens: Tensor, rng_keys: Tensor | None) -> Tensor:
-        """[B, K, words] to [B, K, H]."""
+    def _encode_sentences(self, tokens: Tensor, rng_keys: Tensor | None) -> Tensor:
+        """Encodes sentences [B, K, words] as vectors [B, K, H]."""
         raise NotImplementedError
 
     def _classify(self, story: Tensor, expected: Tensor, endings: Tensor) -> Tensor:
         # The product compares an ending with its context directly. A recurrent step alone is
-        # slow to learn that, and judges little but style.
-        whole = torch.cat([self.story(endings, story), expected * endings], dim=1)
-        logits: Tensor = self.classes(F.gelu(dense(whole, self.mix.weight, self.mix.bias)))
+        # slow to learn that, and sees little but style.
+        features = torch.cat([self.story(endings, story), expected * endings], dim=1)
+        logits: Tensor = self.classes(F.gelu(dense(features, self.mix.weight, self.mix.bias)))
         return logits
 
 
 def human_probability(logits: Tensor) -> Tensor:
-    """R+({X, Y}): the probability that a person wrote the ending."""
+    """Returns the paper's R+({X, Y}): the probability that a person wrote the ending."""
     return logits.float().softmax(-1)[..., HUMAN]

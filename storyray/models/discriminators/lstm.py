@@ -8,14 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from storyray.data.tokens import is_word
-from storyray.models.branches import advance_trie, forked_by, rollouts_in, roots
-from storyray.models.discriminators.base import (
-    ContextEncoding,
-    HierarchicalDiscriminator,
-    human_probability,
-)
+from storyray.models.discriminators import base
+from storyray.models.discriminators.base import ContextEncoding, human_probability
 from storyray.models.lstm import lstm_over, lstm_step
 from storyray.models.randomness import dropout
+from storyray.models.rollouts import advance_trie, count_forked, count_rollouts, trie_roots
 
 _FLOOR = -1.0  # below every output of an LSTM, so it never wins a maximum
 
@@ -29,11 +26,11 @@ class DiscriminatorShape:
     dropout: float
 
 
-class LstmDiscriminator(HierarchicalDiscriminator):
-    """Words into sentences with a max-pooled LSTM.
+class LstmDiscriminator(base.HierarchicalDiscriminator):
+    """Encodes each sentence with a max-pooled LSTM.
 
-    It reads words only. Padding and END never reach it, so they cannot give an ending's author
-    away. Both levels run forwards, which lets branches fork from a prefix's state.
+    Only words are pooled, so padding and END cannot reveal whether a person wrote an ending.
+    Both levels run forwards, which lets branches fork from a prefix's state.
 
     With `echoes`, an ending's token is marked when the context has it, and when the ending already
     does. An LSTM would need far more stories to learn either for itself.
@@ -54,42 +51,38 @@ class LstmDiscriminator(HierarchicalDiscriminator):
     def notes(self) -> dict[str, Any]:
         return {"shape": asdict(self.shape)}
 
-    def read_contexts(self, sentences: Tensor, rng_keys: Tensor | None = None) -> ContextEncoding:
-        setup = super().read_contexts(sentences, rng_keys)
-        mentioned = setup.mentioned.new_zeros(len(sentences), self.shape.vocabulary)
-        return replace(setup, mentioned=mentioned.scatter_(1, sentences.flatten(1), True))
+    def encode_contexts(self, sentences: Tensor, rng_keys: Tensor | None = None) -> ContextEncoding:
+        context = super().encode_contexts(sentences, rng_keys)
+        mentioned = context.mentioned.new_zeros(len(sentences), self.shape.vocabulary)
+        return replace(context, mentioned=mentioned.scatter_(1, sentences.flatten(1), True))
 
     def classify_endings(
-        self, setup: ContextEncoding, endings: Tensor, rng_keys: Tensor | None = None
+        self, context: ContextEncoding, endings: Tensor, rng_keys: Tensor | None = None
     ) -> Tensor:
-        return super().classify_endings(setup, self._marked(endings, setup), rng_keys)
+        return super().classify_endings(context, self._marked(endings, context), rng_keys)
 
     @torch.no_grad()
     def score_branches(self, sentences: Tensor, tokens: Tensor, stride: int, merge: bool) -> Tensor:
-        """It reads each shared prefix once."""
-        setup = self.read_contexts(sentences)
-        story, expected, tokens = setup.story, setup.expected, self._marked(tokens, setup)
+        """Walks the trie of the branches, so that a shared prefix is encoded once."""
+        context = self.encode_contexts(sentences)
+        story, expected, tokens = context.story, context.expected, self._marked(tokens, context)
         hidden = cell = torch.zeros_like(story)
         vectors = [torch.full_like(story, _FLOOR)]  # for each level, its nodes' running maxima
-        nodes = leaves = roots(tokens)  # a branch's leaf is the node of its last word
-        words, seen = is_word(tokens), len(story)
+        nodes = leaves = trie_roots(tokens)  # a branch's leaf is the node of its last word
+        words, offset = is_word(tokens), len(story)
         for depth in range(tokens.shape[2]):
-            forked = forked_by(depth, rollouts_in(tokens, stride), stride)
+            forked = count_forked(depth, count_rollouts(tokens, stride), stride)
             level = advance_trie(nodes, tokens[:, :, depth], forked, merge)
             if len(level.tokens) == 0:
                 break
             parents, nodes = level.parents.flatten(), level.nodes
-            hidden, cell = lstm_step(
-                self.words,
-                self._embed(level.tokens),
-                hidden.index_select(0, parents),
-                cell.index_select(0, parents),
-            )
+            hidden, cell = hidden.index_select(0, parents), cell.index_select(0, parents)
+            hidden, cell = lstm_step(self.words, self._embed(level.tokens), hidden, cell)
             vectors.append(torch.maximum(vectors[-1].index_select(0, parents), hidden))
-            leaves = torch.where(words[:, :, depth], seen + nodes, leaves)
-            seen += len(level.tokens)
+            leaves = torch.where(words[:, :, depth], offset + nodes, leaves)
+            offset += len(level.tokens)
 
-        rows, leaves, inverse = roots(tokens).flatten(), leaves.flatten(), None
+        rows, leaves, inverse = trie_roots(tokens).flatten(), leaves.flatten(), None
         if merge:  # identical completions need one score
             leaves, inverse = torch.unique(leaves, return_inverse=True)
             rows = torch.empty_like(leaves).scatter_(0, inverse, rows)
@@ -97,11 +90,11 @@ class LstmDiscriminator(HierarchicalDiscriminator):
         scores = human_probability(self._classify(story[rows], expected[rows], endings))
         return (scores if inverse is None else scores[inverse]).view(tokens.shape[:2])
 
-    def _marked(self, endings: Tensor, setup: ContextEncoding) -> Tensor:
-        """`endings` [B, K, T] plus V times each token's mark, which its prefix alone decides."""
+    def _marked(self, endings: Tensor, context: ContextEncoding) -> Tensor:
+        """Adds V to each token that its context has, and 2V to each that its prefix has."""
         if not self.shape.echoes:
             return endings
-        mentioned = setup.mentioned.gather(1, endings.flatten(1)).view_as(endings)
+        mentioned = context.mentioned.gather(1, endings.flatten(1)).view_as(endings)
         repeated = (endings[..., :, None] == endings[..., None, :]).tril(-1).any(-1)
         return endings + (mentioned + 2 * repeated) * is_word(endings) * self.shape.vocabulary
 
@@ -110,7 +103,7 @@ class LstmDiscriminator(HierarchicalDiscriminator):
         inputs: Tensor = self.embedding(tokens % vocabulary) * math.sqrt(self.shape.embedding)
         return inputs + self.marks(tokens // vocabulary) if self.shape.echoes else inputs
 
-    def _read_sentences(self, tokens: Tensor, rng_keys: Tensor | None) -> Tensor:
+    def _encode_sentences(self, tokens: Tensor, rng_keys: Tensor | None) -> Tensor:
         inputs = dropout(self._embed(tokens), self.shape.dropout, rng_keys, site=0)
         states = lstm_over(self.words, inputs.flatten(0, 1))
         states = torch.where(is_word(tokens).flatten(0, 1)[..., None], states, _FLOOR)

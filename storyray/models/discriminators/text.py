@@ -8,50 +8,40 @@ from torch import Tensor
 
 from storyray.data.corpus import Corpus
 from storyray.data.tokenizer import Tokenizer
-from storyray.models.branches import UniqueBranches
-from storyray.models.discriminators.base import (
-    Discriminator,
-    HierarchicalDiscriminator,
-    human_probability,
-)
+from storyray.models.discriminators import base
+from storyray.models.rollouts import UniqueBranches
 
-_JUDGED_AT_ONCE = 256
+_BATCH_SIZE = 256
 
 
-class TextDiscriminator(Discriminator):
-    """It turns the generator's tokens into text, and that into its own.
+class TextDiscriminator(base.Discriminator):
+    """Decodes the generator's tokens to text, and tokenises that again for its `reader`.
 
-    Human endings take the same road, so an odd spelling in tokens cannot give an author away.
+    Human endings are treated alike, so an unusual tokenisation cannot reveal a generated one.
     """
 
     def __init__(
-        self, reader: HierarchicalDiscriminator, theirs: Tokenizer, own: Tokenizer
+        self, reader: base.HierarchicalDiscriminator, source: Tokenizer, target: Tokenizer
     ) -> None:
         super().__init__()
-        self.reader, self._theirs, self._own = reader, theirs, own
+        self.reader, self._source, self._target = reader, source, target
 
     def forward(self, sentences: Tensor, endings: Tensor, rng_keys: Tensor | None = None) -> Tensor:
-        logits: Tensor = self.reader(self._respelt(sentences), self._respelt(endings), rng_keys)
-        return logits
+        return self.reader.forward(self._retokenize(sentences), self._retokenize(endings), rng_keys)
 
     @torch.no_grad()
     def score_branches(self, sentences: Tensor, tokens: Tensor, stride: int, merge: bool) -> Tensor:
-        """It reads each context once, and each different branch."""
-        setup, distinct = (
-            self.reader.read_contexts(self._respelt(sentences)),
-            UniqueBranches.of(tokens),
-        )
-        order = distinct.tokens.count_nonzero(1).argsort(stable=True)  # for less padding
-        logits = [
-            self.reader.classify_endings(
-                setup[distinct.rows[part]], self._respelt(distinct.tokens[part, None])
-            )
-            for part in order.split(_JUDGED_AT_ONCE)
-        ]
-        return human_probability(torch.cat(logits))[order.argsort(), 0][distinct.inverse]
+        """Encodes each context once, and each distinct branch once."""
+        context = self.reader.encode_contexts(self._retokenize(sentences))
+        unique, logits = UniqueBranches.of(tokens), []
+        order = unique.tokens.count_nonzero(1).argsort(stable=True)  # for less padding
+        for batch in order.split(_BATCH_SIZE):
+            endings = self._retokenize(unique.tokens[batch, None])
+            logits.append(self.reader.classify_endings(context[unique.rows[batch]], endings))
+        return base.human_probability(torch.cat(logits))[order.argsort(), 0][unique.inverse]
 
     def notes(self) -> dict[str, Any]:
-        return self.reader.notes() | {"tokenizer": self._own.serialized}
+        return self.reader.notes() | {"tokenizer": self._target.serialized}
 
     def stored(self) -> dict[str, Tensor]:
         return self.reader.stored()
@@ -59,8 +49,8 @@ class TextDiscriminator(Discriminator):
     def pretrained(self) -> list[Tensor]:
         return self.reader.pretrained()
 
-    def _respelt(self, tokens: Tensor) -> Tensor:
-        """[B, K, T] to [B, K, another T]."""
-        texts = [self._theirs.decode(row) for row in tokens.flatten(0, 1).tolist()]
-        spelt = Corpus.encode([[texts]], self._own).targets(np.arange(len(texts)))
-        return spelt.view(*tokens.shape[:2], -1).to(tokens.device)
+    def _retokenize(self, tokens: Tensor) -> Tensor:
+        """Converts the generator's tokens [B, K, T] to the reader's, whose T may differ."""
+        texts = [self._source.decode(row) for row in tokens.flatten(0, 1).tolist()]
+        encoded = Corpus.encode([[texts]], self._target).targets(np.arange(len(texts)))
+        return encoded.view(*tokens.shape[:2], -1).to(tokens.device)

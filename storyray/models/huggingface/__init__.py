@@ -1,4 +1,4 @@
-"""Hugging Face models in storyray's roles. It is imported only by runs that name one."""
+"""Hugging Face models as generators, encoders and rewards. Only runs that name one import this."""
 
 import os
 import sys
@@ -19,7 +19,7 @@ from transformers.utils.import_utils import is_kernels_available
 # weights, which opens a pull request on that repository.
 os.environ["DISABLE_SAFETENSORS_CONVERSION"] = "1"
 # By default it also downloads kernels and runs them. Importing GPT-Neo does so whatever the
-# variable says, unless the `kernels` package is out of sight.
+# variable says, unless the `kernels` package cannot be imported.
 os.environ["USE_HUB_KERNELS"] = "NO"
 sys.modules["kernels"] = None  # type: ignore[assignment]
 is_kernels_available.cache_clear()

@@ -1,4 +1,4 @@
-"""Making a pretrained generator ready to tune, in full or with LoRA, and storing what it learns."""
+"""Prepares a pretrained generator for LoRA or full fine-tuning, and restores it from a run."""
 
 import logging
 from collections.abc import Mapping
@@ -10,14 +10,9 @@ from transformers.pytorch_utils import Conv1D
 
 from storyray.data.tokenizer import Tokenizer, pretrained_bans
 from storyray.errors import StoryrayError
+from storyray.models.huggingface import loading
 from storyray.models.huggingface.generator import BaseModelRef, SpecialTokens, Transformer
-from storyray.models.huggingface.loading import (
-    CAUSAL,
-    blank_model,
-    cached_revision,
-    load_model,
-    serialize_config,
-)
+from storyray.models.huggingface.loading import CAUSAL, load_model
 from storyray.models.huggingface.tokenizer import find_special_tokens
 from storyray.models.policy import Policy
 from storyray.models.weights import assign, trainable, weights_digest
@@ -31,25 +26,24 @@ _MAMBAS = ("falcon_h1", "falcon_mamba", "mamba", "mamba2", "nemotron_h")
 
 def new_transformer(name: str, lora_rank: int | None, tokenizer: Tokenizer) -> Transformer:
     model = load_model(name, CAUSAL)
-    origin = BaseModelRef(
-        name, cached_revision(name), weights_digest(model.parameters()).hex(), lora_rank
-    )
-    generator = Transformer(
-        make_trainable(model, lora_rank), find_special_tokens(name, model, tokenizer), origin
-    )
-    if not generator.forks:
+    digest = weights_digest(model.parameters()).hex()
+    origin = BaseModelRef(name, loading.cached_revision(name), digest, lora_rank)
+    model = make_trainable(model, lora_rank)
+    generator = Transformer(model, find_special_tokens(name, model, tokenizer), origin)
+    if not generator.uses_kv_cache:
         log.warning(
-            f"The cache of {name} cannot be forked, so each token re-reads its whole story. That "
-            "is exact, and many times slower."
+            f"The KV cache of {name} cannot be forked, so each token re-reads its whole story. "
+            "That is exact, and many times slower."
         )
     return generator
 
 
 def as_policy(generator: Transformer) -> Policy:
-    return Policy(generator, pretrained_bans(len(generator.unwritten)))
+    return Policy(generator, pretrained_bans(len(generator.suppressed)))
 
 
 def make_trainable(model: Any, lora_rank: int | None) -> Any:
+    """Adds LoRA adapters to the model or, with no rank, unfreezes all of it."""
     if lora_rank is None:
         return model.requires_grad_(True)
     import peft  # which takes seconds
@@ -70,8 +64,8 @@ def make_trainable(model: Any, lora_rank: int | None) -> Any:
 
 
 def _unadaptable(model: Any) -> list[str]:
-    """Linear layers that are not called as such: routers that return their choice of experts too,
-    and the layers whose weights a Mamba block reads directly."""
+    """Returns the linear layers that LoRA cannot wrap: routers, which also return their choice of
+    experts, and the layers whose weights a Mamba block reads directly."""
     direct = ("out_proj", "dt_proj") if model.config.model_type in _MAMBAS else ()
     return [
         name
@@ -82,23 +76,23 @@ def _unadaptable(model: Any) -> list[str]:
 
 
 def transformer_notes(generator: Transformer) -> dict[str, Any]:
-    """With what it has learned, all that `stored_transformer` needs."""
+    """Returns the JSON that `stored_transformer` needs beside the trained weights."""
     return {
         "notation": asdict(generator.special_tokens),
         "origin": asdict(generator.origin),
-        "config": serialize_config(generator.model),
+        "config": loading.serialize_config(generator.model),
     }
 
 
 def stored_transformer(
     notes: Mapping[str, Any], tensors: Mapping[str, Tensor], folder: StoragePath
 ) -> Transformer:
-    """With no `tensors`, the weights are those that an export keeps for `transformers`."""
+    """Restores a trained generator. With no `tensors`, `folder` is an export with the weights."""
     origin, special_tokens = BaseModelRef(**notes["origin"]), SpecialTokens(**notes["notation"])
     if not tensors:
         model = make_trainable(load_model(str(folder), CAUSAL), None)
         return Transformer(model, special_tokens, replace(origin, lora_rank=None))
-    model = blank_model(notes["config"], CAUSAL) if origin.lora_rank is None else _base(origin)
+    model = _load_base(origin) if origin.lora_rank else loading.blank_model(notes["config"], CAUSAL)
     values = {name.removeprefix("model."): value for name, value in tensors.items()}
     assign(trainable(make_trainable(model, origin.lora_rank)), values)
     return Transformer(model, special_tokens, origin)
@@ -106,10 +100,10 @@ def stored_transformer(
 
 def untuned_transformer(notes: Mapping[str, Any]) -> Transformer:
     origin = replace(BaseModelRef(**notes["origin"]), lora_rank=None)
-    return Transformer(_base(origin), SpecialTokens(**notes["notation"]), origin)
+    return Transformer(_load_base(origin), SpecialTokens(**notes["notation"]), origin)
 
 
-def _base(origin: BaseModelRef) -> Any:
+def _load_base(origin: BaseModelRef) -> Any:
     try:
         model = load_model(origin.name, CAUSAL, origin.revision)
     except StoryrayError as error:

@@ -1,8 +1,8 @@
 """A causal language model as the generator.
 
-The model reads plain prose after its opening token, as it did in pre-training and will in anyone
-else's code. So END and START take no place in its text. After a sentence it predicts both END, as
-its own closing token, and how a next sentence would begin, since a policy bans END after END.
+The model sees plain text after its BOS token, as it did in pre-training and will after export, so
+storyray's END and START are left out of its input. One hidden state after a sentence predicts both
+END (as the model's EOS) and the next sentence's first token, since the policy bans END after END.
 """
 
 from dataclasses import dataclass, replace
@@ -26,12 +26,8 @@ from storyray.data.tokens import (
 from storyray.errors import StoryrayError
 from storyray.models.generator import NEVER, DecoderOutput, DecoderState
 from storyray.models.hardware import packed_dense
-from storyray.models.huggingface.kv_cache import (
-    IMPLEMENTATION,
-    KeyValues,
-    PrefillLayout,
-    TreeKVCache,
-)
+from storyray.models.huggingface import kv_cache
+from storyray.models.huggingface.kv_cache import KeyValues, PrefillLayout, TreeKVCache
 from storyray.models.huggingface.loading import max_positions
 from storyray.models.row_groups import RowGroups
 
@@ -40,18 +36,17 @@ _USUAL_ROWS = 64
 
 @dataclass(frozen=True)
 class SpecialTokens:
-    """In the model's own ids, which are storyray's less FIRST_WORD."""
+    """A model's special tokens, in its own ids, which are storyray's minus FIRST_WORD."""
 
     vocabulary: int
-    opening: int
-    closing: int
-    unwritten: list[int]
-    """Tokens that no story has: markers, and those with a line break or another control code."""
+    opening: int  # BOS
+    closing: int  # EOS
+    unwritten: list[int]  # suppressed: markers, and tokens with a line break or other control code
 
 
 @dataclass(frozen=True)
 class BaseModelRef:
-    """Where the weights came from. A LoRA run holds only its adapters, and needs these again."""
+    """Identifies the base model. A LoRA run stores only its adapters, and needs the base again."""
 
     name: str
     revision: str | None
@@ -62,44 +57,46 @@ class BaseModelRef:
 @dataclass(frozen=True)
 class ModelInputs:
     ids: Tensor  # [N, L], the model's own, padded on the right
-    places: Tensor  # [N, given tokens], where the model stands after each token that was given
+    positions: Tensor  # [N, tokens], for each of storyray's tokens, the index of the last id so far
 
     @property
     def lengths(self) -> Tensor:
-        return self.places[:, -1] + 1
+        return self.positions[:, -1] + 1
 
 
 class Transformer(nn.Module):
-    """It tries its model out as it is made, since a wrong guess here would give no error."""
+    """Wraps a causal language model as a `Generator`.
 
-    unwritten: Tensor
+    It probes the model for its logit scale and for whether it can use the KV cache, since a wrong
+    guess about either would silently give wrong probabilities.
+    """
+
+    suppressed: Tensor
 
     def __init__(self, model: Any, special_tokens: SpecialTokens, origin: BaseModelRef) -> None:
         super().__init__()
         self.model, self.special_tokens, self.origin = model, special_tokens, origin
-        unwritten = torch.zeros(special_tokens.vocabulary, dtype=torch.bool)
-        unwritten[special_tokens.unwritten] = True
-        self.register_buffer("unwritten", F.pad(unwritten, (FIRST_WORD, 0)), persistent=False)
-        self.max_positions: int = max_positions(model.config)
-        """The most tokens that the model has positions for."""
-        self.forks, self.cache_per_token, self._scale = False, 1, 1.0
-        self._fit_output_layer()
-        self._try_forking()
-        model.get_output_embeddings().unrounded = True  # samplers centre it first, and then round
+        suppressed = torch.zeros(special_tokens.vocabulary, dtype=torch.bool)
+        suppressed[special_tokens.unwritten] = True
+        self.register_buffer("suppressed", F.pad(suppressed, (FIRST_WORD, 0)), persistent=False)
+        self.max_positions = max_positions(model.config)
+        self.uses_kv_cache, self.cache_per_token, self._scale = False, 1, 1.0
+        self._probe_output_layer()
+        self._probe_kv_cache()
+        model.get_output_embeddings().keep_float32 = True  # samplers centre it before they round it
 
     @property
     def output_layer(self) -> tuple[Tensor, Tensor]:
-        """The model's own, less its mean row. That moves all of a token's logits alike, to near
-        zero: GPT-2's lie near -60, where bfloat16 cannot tell them apart."""
-        head, device = self.model.get_output_embeddings(), self.unwritten.device
-        # A special token may lie beyond the layer's rows. It is never written.
-        own = torch.arange(self.special_tokens.vocabulary, device=device).clamp(
-            max=len(head.weight) - 1
-        )
-        rows = F.pad(own, (FIRST_WORD, 0), value=self.special_tokens.closing)
+        """The LM head in storyray's ids, minus its mean row. That changes no probability, and moves
+        the logits near zero: GPT-2's lie near -60, where bfloat16 cannot tell them apart."""
+        head, special_tokens = self.model.get_output_embeddings(), self.special_tokens
+        ids = torch.arange(special_tokens.vocabulary, device=self.suppressed.device)
+        # A special token may lie beyond the head's rows. It is suppressed, so any row will do.
+        last = len(head.weight) - 1
+        rows = F.pad(ids.clamp(max=last), (FIRST_WORD, 0), value=special_tokens.closing)
         bias = head.weight.new_zeros(len(rows)) if head.bias is None else head.bias[rows]
         weight = head.weight.index_select(0, rows).sub_(head.weight.detach().mean(0))
-        bias = (self._scale * bias).masked_fill(self.unwritten, NEVER)
+        bias = (self._scale * bias).masked_fill(self.suppressed, NEVER)
         return weight.to(self._dtype), bias.to(self._dtype)
 
     @property
@@ -108,39 +105,41 @@ class Transformer(nn.Module):
 
     @property
     def _body(self) -> Any:
-        """The model without its output layer. Llama 4 gives itself as its `base_model`."""
+        """The model without its LM head. Llama 4 gives itself as its `base_model`."""
         return self.model.model if self.model.base_model is self.model else self.model.base_model
 
     def encode(self, contexts: Tensor) -> DecoderState:
-        if not self.forks:
+        if not self.uses_kv_cache:
             return UncachedState(self, contexts, contexts[:, :0])
         distinct, context = contexts.unique_consecutive(dim=0, return_inverse=True)
-        prose = self._prose(join(distinct, distinct.new_full((len(distinct), 1), START)))
+        inputs = self._inputs(join(distinct, distinct.new_full((len(distinct), 1), START)))
         shared: list[KeyValues] = []
         row = torch.arange(len(distinct), device=contexts.device)
-        last = self._read_texts(prose, row, 0 * row, prose.places[:, -1:], shared)[:, 0]
-        row_groups = RowGroups.of(len(distinct), context)
-        return CachedState(
-            self, TreeKVCache(shared, prose.lengths, row_groups, contexts[:, :0]), last
-        )
+        last = self._prefill(inputs, row, 0 * row, inputs.positions[:, -1:], shared)[:, 0]
+        groups = RowGroups.of(len(distinct), context)
+        return CachedState(self, TreeKVCache(shared, inputs.lengths, groups, contexts[:, :0]), last)
 
     def teacher_forced(
         self, contexts: Tensor, endings: Tensor, rng_keys: Tensor | None = None
     ) -> DecoderOutput:
-        prose = self._prose(join(contexts, previous_tokens(endings)))
-        wanted = prose.places.gather(1, positions_after(contexts, endings.shape[1]))
-        if not self.forks:
-            hidden = self._body(input_ids=prose.ids, use_cache=False).last_hidden_state
+        inputs = self._inputs(join(contexts, previous_tokens(endings)))
+        wanted = inputs.positions.gather(1, positions_after(contexts, endings.shape[1]))
+        if not self.uses_kv_cache:
+            hidden = self._body(input_ids=inputs.ids, use_cache=False).last_hidden_state
             return self.decoded(hidden[torch.arange(len(hidden))[:, None], wanted].flatten(0, 1))
+        # Consecutive rows with the same context share the first one's tokens.
         row = torch.arange(len(contexts), device=contexts.device)
-        fresh = F.pad((contexts[1:] != contexts[:-1]).any(1), (1, 0), value=True)
-        first = (row * fresh).cummax(0).values
-        hidden = self._read_texts(prose, first, wanted[:, 0] + 1, wanted)
+        is_first = F.pad((contexts[1:] != contexts[:-1]).any(1), (1, 0), value=True)
+        first = (row * is_first).cummax(0).values
+        hidden = self._prefill(inputs, first, wanted[:, 0] + 1, wanted)
         return self.decoded(hidden.flatten(0, 1))
 
     @torch.no_grad()
     def prepare_for_inference(self) -> None:
-        """Adds each adapter into a copy of its layer's weight, which saves a third of the time."""
+        """Merges each LoRA adapter into a copy of its layer's weight, saving a third of the time.
+
+        PEFT's `merge` would overwrite the base weight, which the next version of the adapter needs.
+        """
         for module in self.model.modules():
             # The adapters of experts and routers wrap other modules, and are applied in each pass.
             if not isinstance(getattr(module, "base_layer", None), nn.Linear | Conv1D):
@@ -150,7 +149,7 @@ class Transformer(nn.Module):
             module.forward = packed_dense(weight, module.base_layer.bias, _USUAL_ROWS)
 
     def run(self, ids: Tensor, positions: Tensor, layout: PrefillLayout | TreeKVCache) -> Tensor:
-        """The last hidden state [M, E] of each of `ids` [M]."""
+        """Returns the last layer's hidden states [M, E] for the packed tokens `ids` [M]."""
         hidden: Tensor = self._body(
             input_ids=ids[None],
             position_ids=positions[None].clamp(max=self.max_positions - 1),
@@ -164,38 +163,43 @@ class Transformer(nn.Module):
         hidden = hidden.to(self._dtype)  # Mamba's is float32
         return DecoderOutput(hidden * self._scale, hidden[:, :0].detach().long(), hidden[:, :0])
 
-    def _prose(self, tokens: Tensor) -> ModelInputs:
-        """A START before any word is the opening token. So an ending with no context follows two
-        of those, and p(ending) is not mistaken for the chance that a story begins so."""
+    def _inputs(self, tokens: Tensor) -> ModelInputs:
+        """Converts storyray's tokens to the model's. Each START before the first word becomes BOS.
+
+        An ending with no context thus follows two of them, which tells it from a story's opening.
+        """
         words = is_word(tokens)
         kept = words | ((tokens == START) & (words.cumsum(1) == 0))
-        places = kept.cumsum(1) - 1
-        ids = tokens.new_full((len(tokens), int(places.max()) + 1), self.special_tokens.opening)
-        ids[words.nonzero()[:, 0], places[words]] = tokens[words] - FIRST_WORD
-        return ModelInputs(ids, places)
+        positions = kept.cumsum(1) - 1
+        ids = tokens.new_full((len(tokens), int(positions.max()) + 1), self.special_tokens.opening)
+        ids[words.nonzero()[:, 0], positions[words]] = tokens[words] - FIRST_WORD
+        return ModelInputs(ids, positions)
 
-    def _read_texts(
+    def _prefill(
         self,
-        prose: ModelInputs,
+        inputs: ModelInputs,
         first: Tensor,
         shared: Tensor,
         wanted: Tensor,
-        kept: list[KeyValues] | None = None,
+        cache: list[KeyValues] | None = None,
     ) -> Tensor:
-        """Hidden states at the places `wanted` [N, K]. A row takes its opening `shared` [N]
-        tokens from row `first` [N]."""
-        row, column = (torch.arange(size, device=first.device) for size in prose.ids.shape)
+        """Returns the hidden states at the positions `wanted` [N, K], and fills `cache` if given.
+
+        Each row shares its first `shared` [N] tokens with the row `first` [N].
+        """
+        row, column = (torch.arange(size, device=first.device) for size in inputs.ids.shape)
         borrowed = (column < shared[:, None]) & (first != row)[:, None]
-        owned = (column < prose.lengths[:, None]) & ~borrowed
+        owned = (column < inputs.lengths[:, None]) & ~borrowed
         tokens = owned.flatten().cumsum(0).view_as(owned) - 1
         tokens = torch.where(borrowed, tokens[first], tokens)
         cells = owned.flatten().nonzero()[:, 0]
-        hidden = self.run(prose.ids[owned], cells % len(column), PrefillLayout(tokens, cells, kept))
+        layout = PrefillLayout(tokens, cells, cache)
+        hidden = self.run(inputs.ids[owned], cells % len(column), layout)
         return F.embedding(tokens.gather(1, wanted), hidden)
 
     @torch.no_grad()
-    def _fit_output_layer(self) -> None:
-        """Some families scale their logits, each under its own name for the factor."""
+    def _probe_output_layer(self) -> None:
+        """Measures the scale of the logits, which each family of models names differently."""
         ids = torch.tensor([[5, 1, 4, 2], [5, 1, 4, 3]]) % self.special_tokens.vocabulary
         logits = self.model(input_ids=ids, use_cache=False).logits
         if not _agree(logits[0, :-1], logits[1, :-1], 1e-5):
@@ -216,77 +220,76 @@ class Transformer(nn.Module):
             )
 
     @torch.no_grad()
-    def _try_forking(self) -> None:
-        """Recurrent layers, or an attention that cannot be replaced, leave a model to re-read."""
+    def _probe_kv_cache(self) -> None:
+        """Turns the KV cache on if it gives the same hidden states as plain passes do.
+
+        It does not for recurrent layers, or for an attention that cannot be replaced.
+        """
         a, b, c = (FIRST_WORD + n % self.special_tokens.vocabulary for n in (5, 1, 4))
         contexts = torch.tensor([[START, a, b, c, END], [START, c, END, PAD, PAD]])
         endings = torch.tensor([[b, a, END], [a, c, END]])
         expected = self.teacher_forced(contexts, endings).features
-        self.forks, self.model.config._attn_implementation = True, IMPLEMENTATION
-        # Llama 4 attends by a token's place in the row, which only a very long text would show.
+        self.uses_kv_cache, self.model.config._attn_implementation = True, kv_cache.IMPLEMENTATION
+        # Llama 4 attends by a token's index in the row, which only a very long text would show.
         chunked = getattr(self.model.config.get_text_config(), "attention_chunk_size", None)
         try:
             state = self.encode(contexts)
             for tokens in previous_tokens(endings).T:
                 state, stepped = state.step(tokens)
-            self.forks = (
+            self.uses_kv_cache = (
                 not chunked
                 and _agree(stepped.features, expected[2::3], 1e-3)
                 and _agree(self.teacher_forced(contexts, endings).features, expected, 1e-3)
             )
         except (AttributeError, IndexError, KeyError, RuntimeError, TypeError, ValueError):
-            self.forks = False
-        if self.forks:
+            self.uses_kv_cache = False
+        if self.uses_kv_cache:
             assert isinstance(state, CachedState)
-            layers = state.forks.shared
-            self.cache_per_token = sum(
-                x[0, :, 0].numel() for c in layers for x in (c.keys, c.values)
-            )
+            parts = [part for layer in state.cache.shared for part in (layer.keys, layer.values)]
+            self.cache_per_token = sum(part[0, :, 0].numel() for part in parts)
         else:
             self.model.config._attn_implementation = "eager"
             self.cache_per_token = 64 * expected.shape[1]  # about one layer's activations
 
 
-def _agree(ours: Tensor, theirs: Tensor, share: float) -> bool:
-    return bool((ours - theirs).abs().max() <= share * theirs.abs().max())
+def _agree(actual: Tensor, expected: Tensor, tolerance: float) -> bool:
+    return bool((actual - expected).abs().max() <= tolerance * expected.abs().max())
 
 
 @dataclass(frozen=True)
 class CachedState:
+    """A `DecoderState` with a KV cache."""
+
     network: Transformer
-    forks: TreeKVCache
-    ready: Tensor | None = None
-    """Each context's last hidden state, until START has been stepped."""
+    cache: TreeKVCache
+    prefilled: Tensor | None = None  # each context's last hidden state, until the step on START
 
     def step(self, tokens: Tensor) -> tuple["CachedState", DecoderOutput]:
-        network, forks = self.network, self.forks
-        if self.ready is not None:
-            return CachedState(network, forks), network.decoded(
-                self.ready[forks.row_groups.context]
-            )
-        positions = forks.lengths[forks.row_groups.context] + len(forks.steps)
-        forks = forks.extended()
-        hidden = network.run((tokens - FIRST_WORD).clamp(min=0), positions, forks)
-        return CachedState(network, forks), network.decoded(hidden)
+        network, cache, context = self.network, self.cache, self.cache.groups.context
+        if self.prefilled is not None:
+            return CachedState(network, cache), network.decoded(self.prefilled[context])
+        positions = cache.lengths[context] + len(cache.steps)
+        cache = cache.extended()
+        hidden = network.run((tokens - FIRST_WORD).clamp(min=0), positions, cache)
+        return CachedState(network, cache), network.decoded(hidden)
 
     def select(self, rows: Tensor) -> "CachedState":
-        return replace(self, forks=self.forks.select(rows))
+        return replace(self, cache=self.cache.select(rows))
 
 
 @dataclass(frozen=True)
 class UncachedState:
-    """The slow twin of `CachedState`, which any causal model can do: no cache at all."""
+    """A `DecoderState` for any causal model, which runs the whole text again for each token."""
 
     network: Transformer
     contexts: Tensor  # [N, S]
-    given: Tensor  # [N, t], START and the ending so far
+    prefixes: Tensor  # [N, t], START and the ending so far
 
     def step(self, tokens: Tensor) -> tuple["UncachedState", DecoderOutput]:
-        given = torch.cat([self.given, tokens[:, None]], dim=1)
-        every = self.network.teacher_forced(self.contexts, F.pad(given[:, 1:], (0, 1)))
-        return replace(self, given=given), every[given.shape[1] - 1 :: given.shape[1]]
+        prefixes = torch.cat([self.prefixes, tokens[:, None]], dim=1)
+        decoded = self.network.teacher_forced(self.contexts, F.pad(prefixes[:, 1:], (0, 1)))
+        return replace(self, prefixes=prefixes), decoded[prefixes.shape[1] - 1 :: prefixes.shape[1]]
 
     def select(self, rows: Tensor) -> "UncachedState":
-        return UncachedState(
-            self.network, self.contexts[rows.flatten()], self.given[rows.flatten()]
-        )
+        rows = rows.flatten()
+        return UncachedState(self.network, self.contexts[rows], self.prefixes[rows])

@@ -1,7 +1,7 @@
-"""Attention for texts that share their beginnings, plugged into a `transformers` model.
+"""A prefix-sharing KV cache, as an attention implementation for `transformers`.
 
-All of a transformer but attention works on each token alone. So the model is given the distinct
-tokens as one row of M, with no padding, and a layout tells its attention who sees whom.
+Every layer but attention treats each token alone. So the model is given the M distinct tokens as
+one packed row with no padding, and a layout tells its attention which tokens each one sees.
 
 Shapes: G key-value heads, R query heads for each of them, D the width of a head, L a text's tokens.
 """
@@ -29,93 +29,92 @@ class KeyValues:
 
 @dataclass(frozen=True)
 class PrefillLayout:
-    """Whole texts at once. Those that have the same context hold its tokens once between them."""
+    """The layout for N whole texts. Texts with the same context share its tokens."""
 
-    tokens: Tensor  # [N, L], each cell's place among the M
-    cells: Tensor  # [M], each token's place in the flattened [N, L]
-    kept: list[KeyValues] | None = None
-    """A list here is filled with each layer's cache."""
+    tokens: Tensor  # [N, L], each cell's index among the M packed tokens
+    cells: Tensor  # [M], each packed token's index in the flattened [N, L]
+    cache: list[KeyValues] | None = None  # if given, each layer appends its keys and values
 
     def attend(self, *parts: Tensor, scale: float, window: int | None) -> Tensor:
-        """Queries, keys and values [M, heads, D], to what each query reads."""
+        """Returns causal attention's output for queries, keys and values, each [M, heads, D]."""
         queries, keys, values = (
             part.index_select(0, self.tokens.flatten())
             .unflatten(0, self.tokens.shape)
             .transpose(1, 2)
             for part in parts
         )
-        if self.kept is not None:
-            self.kept.append(KeyValues(keys.contiguous(), values.contiguous()))
+        if self.cache is not None:
+            self.cache.append(KeyValues(keys.contiguous(), values.contiguous()))
         visible, length = None, self.tokens.shape[1]
         if window is not None and window < length:
             visible = queries.new_ones(length, length, dtype=torch.bool).tril().triu(1 - window)
-        read = F.scaled_dot_product_attention(
+        output = F.scaled_dot_product_attention(
             queries, keys, values, visible, is_causal=visible is None, scale=scale, enable_gqa=True
         )
-        return read.transpose(1, 2).flatten(0, 1).index_select(0, self.cells)
+        return output.transpose(1, 2).flatten(0, 1).index_select(0, self.cells)
 
 
 @dataclass(frozen=True)
 class TreeKVCache:
-    """One more token for each of N rows. Each token is cached once, however many rows descend from
-    it: a row reads its context's cache where that lies, and gathers its ending's a layer at a time.
-    One softmax spans the two."""
+    """The layout for decoding one token in each of N rows.
+
+    A token is cached once, however many rows descend from it. A row attends to its context's cache
+    in place, and gathers its ending's cache one layer at a time. One softmax spans the two.
+    """
 
     shared: list[KeyValues]  # of the contexts
     lengths: Tensor  # [contexts]
-    row_groups: RowGroups
-    paths: Tensor  # [N, t], where each token of a row's ending is among the rows of all `steps`
+    groups: RowGroups
+    paths: Tensor  # [N, t], the index of each token of a row's ending among the rows of all `steps`
     steps: tuple[list[KeyValues], ...] = ()
     """For each step, each layer's cache of the one token that it read for each of its rows."""
 
     def extended(self) -> "TreeKVCache":
-        """With room for the next step, which `attend` fills."""
+        """Returns the cache with an empty step at its end, which `attend` fills."""
         start = sum(len(step[0].keys) for step in self.steps)
-        places = torch.arange(start, start + len(self.paths), device=self.paths.device)
-        paths = torch.cat([self.paths, places[:, None]], dim=1)
+        indices = torch.arange(start, start + len(self.paths), device=self.paths.device)
+        paths = torch.cat([self.paths, indices[:, None]], dim=1)
         return replace(self, paths=paths, steps=(*self.steps, []))
 
     def select(self, rows: Tensor) -> "TreeKVCache":
-        """As `DecoderState.select`. No cache moves."""
-        return replace(
-            self, row_groups=self.row_groups.select(rows), paths=self.paths[rows.flatten()]
-        )
+        """Keeps, repeats or drops rows, without moving any keys or values."""
+        return replace(self, groups=self.groups.select(rows), paths=self.paths[rows.flatten()])
 
     def attend(self, *parts: Tensor, scale: float, window: int | None) -> Tensor:
         queries, keys, values = parts
         layer = len(self.steps[-1])
         # Copied, since a view would keep alive the queries that some models make with them.
         self.steps[-1].append(KeyValues(keys[:, :, None].clone(), values[:, :, None].clone()))
-        shared, own = self.shared[layer], self._endings(layer)
+        shared, own = self.shared[layer], self._gather_endings(layer)
         queries = torch.unflatten(queries * scale, 1, (keys.shape[1], -1))  # [N, G, R, D]
         sizes = [shared.keys.shape[2], own.keys.shape[2]]
-        scores = torch.cat([self._times(queries, shared.keys.mT), queries @ own.keys.mT], dim=3)
-        scores.masked_fill_(self._hidden(sizes[0], sizes[1], window)[:, None, None], -torch.inf)
-        far, near = scores.float().softmax(3).to(values.dtype).split(sizes, dim=3)
-        return torch.flatten(self._times(far, shared.values) + near @ own.values, 1, 2)
+        scores = torch.cat([self._matmul(queries, shared.keys.mT), queries @ own.keys.mT], dim=3)
+        scores.masked_fill_(self._masked(sizes[0], sizes[1], window)[:, None, None], -torch.inf)
+        on_context, on_ending = scores.float().softmax(3).to(values.dtype).split(sizes, dim=3)
+        return torch.flatten(self._matmul(on_context, shared.values) + on_ending @ own.values, 1, 2)
 
-    def _endings(self, layer: int) -> KeyValues:
+    def _gather_endings(self, layer: int) -> KeyValues:
         cached = [step[layer] for step in self.steps]
         heads = torch.arange(cached[0].keys.shape[1], device=self.paths.device)
-        places = self.paths[:, None] * len(heads) + heads[:, None]  # [N, G, t]
+        indices = self.paths[:, None] * len(heads) + heads[:, None]  # [N, G, t]
         keys, values = torch.cat([c.keys for c in cached]), torch.cat([c.values for c in cached])
-        return KeyValues(*(F.embedding(places, each.flatten(0, 2)) for each in (keys, values)))
+        return KeyValues(*(F.embedding(indices, part.flatten(0, 2)) for part in (keys, values)))
 
-    def _times(self, rows: Tensor, matrices: Tensor) -> Tensor:
-        """Each of `rows` [N, G, R, a] times its context's `matrices` [contexts, G, a, b]."""
-        grid = self.row_groups.grid(rows).transpose(1, 2)
+    def _matmul(self, rows: Tensor, matrices: Tensor) -> Tensor:
+        """Multiplies each of `rows` [N, G, R, a] by its context's matrices [contexts, G, a, b]."""
+        grid = self.groups.grid(rows).transpose(1, 2)
         product = (grid.flatten(2, 3) @ matrices).view(*grid.shape[:4], -1)
-        return self.row_groups.rows(product.transpose(1, 2))
+        return self.groups.rows(product.transpose(1, 2))
 
-    def _hidden(self, shared: int, own: int, window: int | None) -> Tensor:
-        """[N, shared + own]: a context's padding, and whatever a sliding window has left."""
-        lengths = self.lengths[self.row_groups.context, None]
+    def _masked(self, shared: int, own: int, window: int | None) -> Tensor:
+        """Returns a mask [N, shared + own] of padding, and of tokens outside a sliding window."""
+        lengths = self.lengths[self.groups.context, None]
         column = torch.arange(shared + own, device=lengths.device)
-        hidden = (column >= lengths) & (column < shared)
+        masked = (column >= lengths) & (column < shared)
         if window is not None:
-            places = torch.where(column < shared, column, column - shared + lengths)
-            hidden |= places < lengths + own - window
-        return hidden
+            positions = torch.where(column < shared, column, column - shared + lengths)
+            masked |= positions < lengths + own - window
+        return masked
 
 
 def _attend(
@@ -137,7 +136,7 @@ def _attend(
 
 
 def _window(*, local_size: int | None = None, **_: Any) -> int | None:
-    """Stands in for a layer's mask. In some families only the mask knows of a sliding window."""
+    """Replaces a layer's mask with its sliding window, which some families pass no other way."""
     return local_size
 
 

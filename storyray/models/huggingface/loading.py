@@ -1,4 +1,4 @@
-"""Models from the Hub, a folder or a run. None of their code is run, and nothing is unpickled."""
+"""Loads models from the Hub, a folder or a run, without running their code or unpickling."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -18,11 +18,9 @@ from transformers.utils.peft_utils import find_adapter_config_file
 
 from storyray.errors import StoryrayError
 
-CAUSAL, ENCODER, CLASSIFIER = (
-    "AutoModelForCausalLM",
-    "AutoModel",
-    "AutoModelForSequenceClassification",
-)
+CAUSAL = "AutoModelForCausalLM"
+ENCODER = "AutoModel"
+CLASSIFIER = "AutoModelForSequenceClassification"
 _WANTED = {
     CAUSAL: "a causal language model, such as HuggingFaceTB/SmolLM2-135M",
     ENCODER: "a sentence encoder, such as sentence-transformers/all-MiniLM-L6-v2",
@@ -30,12 +28,12 @@ _WANTED = {
 }
 
 # A configuration could otherwise name kernels on the Hub as its attention.
-_OWN_CODE: dict[str, Any] = {"trust_remote_code": False, "attn_implementation": "eager"}
+_NO_REMOTE_CODE: dict[str, Any] = {"trust_remote_code": False, "attn_implementation": "eager"}
 
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    """What `transformers` would warn of, such as weights that it lacks, is checked here."""
+    """Silences `transformers`. `load_model` checks what it warns of, such as missing weights."""
     logging = transformers.utils.logging
     verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
@@ -50,6 +48,7 @@ def quietly() -> Iterator[None]:
 
 @contextmanager
 def _loading(name: str) -> Iterator[None]:
+    """Turns the libraries' failures to load `name` into one StoryrayError."""
     try:
         with quietly():
             yield
@@ -63,7 +62,7 @@ def _loading(name: str) -> Iterator[None]:
 
 
 def load_config(name: str, kind: str, revision: str | None = None) -> Any:
-    """The configuration of a model, if it is of the `kind` that is wanted."""
+    """Loads a model's configuration, and refuses a model that is not of this `kind`."""
     with _loading(name):
         if find_adapter_config_file(name, revision=revision):
             raise ValueError(
@@ -74,9 +73,9 @@ def load_config(name: str, kind: str, revision: str | None = None) -> Any:
             name, revision=revision, trust_remote_code=False
         )
     # A classifier such as BART's has a decoder, and needs no input for it.
-    paired = config.is_encoder_decoder and kind != CLASSIFIER
-    if paired or type(config) not in getattr(transformers, kind)._model_mapping:
-        what = "an encoder-decoder model" if paired else "a model"
+    seq2seq = config.is_encoder_decoder and kind != CLASSIFIER
+    if seq2seq or type(config) not in getattr(transformers, kind)._model_mapping:
+        what = "an encoder-decoder model" if seq2seq else "a model"
         raise StoryrayError(
             f"{name} is {what} of the {config.model_type} family. Choose {_WANTED[kind]}."
         )
@@ -89,7 +88,7 @@ def load_tokenizer(name: str) -> Any:
 
 
 def load_model(name: str, kind: str, revision: str | None = None, device: str = "cpu") -> Any:
-    """A frozen model in float32. On the `meta` device its files are checked and take no memory.
+    """Loads a frozen model in float32. The `meta` device checks its files and takes no memory.
 
     It stays in evaluation mode, since its dropout would draw from torch's own generator, and no
     run could be repeated.
@@ -97,7 +96,7 @@ def load_model(name: str, kind: str, revision: str | None = None, device: str = 
     config = load_config(name, kind, revision)
     with _loading(name):
         _require_safetensors(name, config, revision)
-        model, found = getattr(transformers, kind).from_pretrained(
+        model, info = getattr(transformers, kind).from_pretrained(
             name,
             revision=revision,
             dtype=torch.float32,
@@ -105,23 +104,24 @@ def load_model(name: str, kind: str, revision: str | None = None, device: str = 
             use_safetensors=True,
             ignore_mismatched_sizes=True,  # so that they are reported, and refused below
             output_loading_info=True,
-            **_OWN_CODE,
+            **_NO_REMOTE_CODE,
         )
-    if missing := sorted(key for key in found["missing_keys"] if not key.startswith("pooler.")):
+    if missing := sorted(key for key in info["missing_keys"] if not key.startswith("pooler.")):
         raise StoryrayError(
             f"{name} is another kind of model: as {type(model).__name__}, it would have random "
             f"weights for {missing[0]}. Choose {_WANTED[kind]}."
         )
-    if found["mismatched_keys"]:
+    if info["mismatched_keys"]:
         raise StoryrayError(
-            f"Cannot load {name}: {min(found['mismatched_keys'])[0]} does not have the shape that "
+            f"Cannot load {name}: {min(info['mismatched_keys'])[0]} does not have the shape that "
             "its config.json gives. Save the model again."
         )
     return model.eval().requires_grad_(False)
 
 
 def _require_safetensors(name: str, config: Any, revision: str | None) -> None:
-    """`use_safetensors` covers only the usual file names. A config or an index can name others."""
+    """Refuses pickles, including those that a config or an index names, which `use_safetensors`
+    would let through."""
     find = partial(
         cached_file,
         name,
@@ -129,7 +129,7 @@ def _require_safetensors(name: str, config: Any, revision: str | None) -> None:
         _raise_exceptions_for_missing_entries=False,
         _raise_exceptions_for_connection_errors=False,
     )
-    named = [own] if (own := getattr(config, "transformers_weights", None)) else []
+    named = [custom] if (custom := getattr(config, "transformers_weights", None)) else []
     if index := find(SAFE_WEIGHTS_INDEX_NAME):
         named += json.loads(Path(index).read_bytes()).get("weight_map", {}).values()
     if others := [file for file in named if not str(file).endswith(".safetensors")]:
@@ -159,35 +159,37 @@ def require_embeddings(name: str, tokenizer: Any, model: Any, *used: int | None)
 
 
 def max_positions(config: Any) -> int:
-    """The most tokens that a model has positions for."""
+    """Returns the model's context length."""
     text = config.get_text_config()
     limits = (getattr(text, key, None) for key in ("max_position_embeddings", "max_seq_len"))
     return next(filter(None, limits), 2**20)
 
 
 def cached_revision(name: str) -> str | None:
-    """The commit of a Hub model that has just been loaded. A folder has none."""
+    """Returns the commit of a Hub model that has just been loaded, or None for a folder."""
     file = None if Path(name).is_dir() else try_to_load_from_cache(name, "config.json")
     return Path(file).parent.name if isinstance(file, str) else None
 
 
 def serialize_config(model: Any) -> dict[str, Any]:
-    return _plain(json.loads(model.config.to_json_string(use_diff=False)))
+    return _sanitized(json.loads(model.config.to_json_string(use_diff=False)))
 
 
-def _plain(config: Mapping[str, Any]) -> dict[str, Any]:
-    """Without where the model lay, and whatever could name code to run."""
+def _sanitized(config: Mapping[str, Any]) -> dict[str, Any]:
+    """Drops the model's path, and every key that could name code to run."""
     return {k: v for k, v in config.items() if not (k.startswith("_") or "_implementation" in k)}
 
 
 def blank_model(config: Mapping[str, Any], kind: str) -> Any:
-    """As `load_model`, from the output of `serialize_config`, for weights that a run holds."""
+    """Builds a frozen model with random weights from the output of `serialize_config`."""
     with _loading("the run's model"), torch.random.fork_rng(devices=[]):
         # JSON has no infinity, so `transformers` writes it as {"__float__": "Infinity"}.
         values = json.loads(
-            json.dumps(_plain(config)),
+            json.dumps(_sanitized(config)),
             object_hook=lambda part: float(part["__float__"]) if "__float__" in part else part,
         )
         built = transformers.AutoConfig.for_model(**values)
-        model = getattr(transformers, kind).from_config(built, dtype=torch.float32, **_OWN_CODE)
+        model = getattr(transformers, kind).from_config(
+            built, dtype=torch.float32, **_NO_REMOTE_CODE
+        )
     return model.eval().requires_grad_(False)

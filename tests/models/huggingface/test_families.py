@@ -26,10 +26,10 @@ from storyray.systems.recipes import load_settings
 from tests.local import TINY, column, train_locally
 from tests.transformer import assert_judged_exactly, save_model
 
-FORKS, REREADS = "forks from its cache", "re-reads its story"
+CACHED, UNCACHED = "uses the KV cache", "runs the whole text for each token"
 
 HEADS = {"num_key_value_heads": 2, "head_dim": 4}
-WINDOW = {"sliding_window": 12}  # longer than the generator's own trial, and shorter than a story
+WINDOW = {"sliding_window": 12}  # longer than the generator's own probe, and shorter than a story
 LOCAL = WINDOW | {"layer_types": ["sliding_attention", "full_attention"]}
 EXPERTS = HEADS | {"num_local_experts": 4, "num_experts_per_tok": 2}
 QWEN_EXPERTS = HEADS | {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 16}
@@ -42,54 +42,54 @@ DEEPSEEK = {
 }
 
 FAMILIES = {
-    "bamba": (REREADS, HEADS | MAMBA | {"attn_layer_indices": [1]}),
-    "bloom": (REREADS, {}),
-    "cohere": (FORKS, HEADS),
-    "deepseek_v3": (FORKS, DEEPSEEK),
-    "falcon": (REREADS, {}),
-    "falcon_h1": (REREADS, HEADS | MAMBA | {"mamba_d_ssm": 32}),
-    "gemma": (FORKS, HEADS),
+    "bamba": (UNCACHED, HEADS | MAMBA | {"attn_layer_indices": [1]}),
+    "bloom": (UNCACHED, {}),
+    "cohere": (CACHED, HEADS),
+    "deepseek_v3": (CACHED, DEEPSEEK),
+    "falcon": (UNCACHED, {}),
+    "falcon_h1": (UNCACHED, HEADS | MAMBA | {"mamba_d_ssm": 32}),
+    "gemma": (CACHED, HEADS),
     "gemma2": ("soft-capped", LOCAL),
-    "gemma3_text": (FORKS, HEADS | LOCAL),
-    "gpt2": (FORKS, {}),
-    "gpt_bigcode": (FORKS, {}),
-    "gpt_neo": (REREADS, {"attention_types": [[["global", "local"], 1]], "window_size": 12}),
-    "gpt_neox": (FORKS, {"rotary_pct": 0.5}),
-    "gpt_oss": (REREADS, EXPERTS | LOCAL),
-    "gptj": (FORKS, {"rotary_dim": 2}),
-    "granite": (FORKS, {"logits_scaling": 3.0}),
+    "gemma3_text": (CACHED, HEADS | LOCAL),
+    "gpt2": (CACHED, {}),
+    "gpt_bigcode": (CACHED, {}),
+    "gpt_neo": (UNCACHED, {"attention_types": [[["global", "local"], 1]], "window_size": 12}),
+    "gpt_neox": (CACHED, {"rotary_pct": 0.5}),
+    "gpt_oss": (UNCACHED, EXPERTS | LOCAL),
+    "gptj": (CACHED, {"rotary_dim": 2}),
+    "granite": (CACHED, {"logits_scaling": 3.0}),
     "granitemoehybrid": (
-        REREADS,
+        UNCACHED,
         EXPERTS | MAMBA | {"layer_types": ["mamba", "attention"], "shared_intermediate_size": 16},
     ),
-    "lfm2": (REREADS, HEADS | {"layer_types": ["conv", "full_attention"]}),
-    "llama": (FORKS, {}),
-    "llama4_text": (REREADS, EXPERTS | {"intermediate_size_mlp": 16, "attention_chunk_size": 12}),
-    "mamba": (REREADS, {"state_size": 4, "intermediate_size": ...}),
+    "lfm2": (UNCACHED, HEADS | {"layer_types": ["conv", "full_attention"]}),
+    "llama": (CACHED, {}),
+    "llama4_text": (UNCACHED, EXPERTS | {"intermediate_size_mlp": 16, "attention_chunk_size": 12}),
+    "mamba": (UNCACHED, {"state_size": 4, "intermediate_size": ...}),
     "mamba2": (
-        REREADS,
+        UNCACHED,
         {"num_heads": 4, "head_dim": 8, "n_groups": 1, "state_size": 4, "chunk_size": 8},
     ),
-    "mistral": (FORKS, WINDOW),
-    "mixtral": (FORKS, EXPERTS),
-    "mpt": (REREADS, {}),
-    "olmo2": (FORKS, HEADS),
-    "olmoe": (FORKS, QWEN_EXPERTS),
-    "opt": (FORKS, {"ffn_dim": 16, "init_std": 0.25}),
-    "phi": (FORKS, {}),
-    "phi3": (FORKS, WINDOW),
-    "phimoe": (FORKS, EXPERTS | WINDOW),
-    "qwen2": (FORKS, HEADS),
+    "mistral": (CACHED, WINDOW),
+    "mixtral": (CACHED, EXPERTS),
+    "mpt": (UNCACHED, {}),
+    "olmo2": (CACHED, HEADS),
+    "olmoe": (CACHED, QWEN_EXPERTS),
+    "opt": (CACHED, {"ffn_dim": 16, "init_std": 0.25}),
+    "phi": (CACHED, {}),
+    "phi3": (CACHED, WINDOW),
+    "phimoe": (CACHED, EXPERTS | WINDOW),
+    "qwen2": (CACHED, HEADS),
     "qwen2_moe": (
-        FORKS,
+        CACHED,
         QWEN_EXPERTS | LOCAL | {"use_sliding_window": True, "shared_expert_intermediate_size": 16},
     ),
-    "qwen3": (FORKS, HEADS),
-    "qwen3_moe": (FORKS, QWEN_EXPERTS),
+    "qwen3": (CACHED, HEADS),
+    "qwen3_moe": (CACHED, QWEN_EXPERTS),
     "roberta": ("reads ahead", {}),
-    "smollm3": (FORKS, HEADS),
-    "stablelm": (REREADS, HEADS | {"partial_rotary_factor": 0.5}),
-    "starcoder2": (FORKS, HEADS | WINDOW),
+    "smollm3": (CACHED, HEADS),
+    "stablelm": (UNCACHED, HEADS | {"partial_rotary_factor": 0.5}),
+    "starcoder2": (CACHED, HEADS | WINDOW),
     "t5": ("encoder-decoder", {"d_ff": 16, "d_kv": 4}),
 }
 NO_JUDGES = {"roberta": "cannot be the judge", "t5": "encoder-decoder"}
@@ -116,7 +116,7 @@ def overrides_for(folder, family, rank):
 
 @torch.no_grad()
 def plain_log_probs(model, policy, context, ending):
-    """Of each token of an ending, from one pass of `transformers` and the policy's bans."""
+    """Returns an ending's log-probabilities, from one pass of `transformers` and the bans."""
     ending, words = ending[ending > START], context[is_word(context)] - FIRST_WORD
     ids = torch.cat([words.new_zeros(1), words, ending[:-1] - FIRST_WORD])
     logits = model(ids[None], use_cache=False).logits[0, len(words) :]
@@ -132,14 +132,14 @@ def test_as_the_generator(tmp_path, family, rank):
     verdict, base, export = FAMILIES[family][0], tmp_path / "base", tmp_path / "export"
     lowered = "precision=bfloat16", f"data.max_ending_tokens={LENGTH}"
     settings = load_settings("smoke", [*overrides_for(base, family, rank), *lowered])
-    if verdict not in (FORKS, REREADS):
+    if verdict not in (CACHED, UNCACHED):
         with pytest.raises(StoryrayError, match=verdict):
             check_models(settings)
         return
     check_models(settings)
     tokenizer = load_pretrained_tokenizer(str(base))
     policy, contexts = new_policy(settings, tokenizer), encode_contexts(STORIES, tokenizer, 96)
-    assert policy.generator.forks == (verdict == FORKS)
+    assert policy.generator.uses_kv_cache == (verdict == CACHED)
 
     def sample(precision):
         sampler = Sampler(pickle.loads(pickle.dumps(policy)), Hardware.detect("cpu", precision))
@@ -154,23 +154,23 @@ def test_as_the_generator(tmp_path, family, rank):
     assert [name for name, each in trainable(policy).items() if each.grad is None] == []
     torch.optim.Adam(trainable(policy).values(), lr=0.02).step()
 
-    drawn = sample("float32")
-    endings = drawn.endings.long()
+    sampled = sample("float32")
+    endings = sampled.endings.long()
     ModelStore(tmp_path).save_policy("mle", policy)
     reopened = ModelStore(tmp_path).load_policy("mle")
     notes = save_for_transformers(reopened.generator, tokenizer, LENGTH, export)
     write_tensors(ModelStore(export).generator_file("mle"), {}, notes)
 
     for each in (policy, reopened, ModelStore(export).load_policy("mle")):
-        assert_close(each(contexts, endings), drawn.log_probs, atol=1e-3, rtol=0)
+        assert_close(each(contexts, endings), sampled.log_probs, atol=1e-3, rtol=0)
     plain = transformers.AutoModelForCausalLM.from_pretrained(export, attn_implementation="eager")
-    for context, ending, ours in zip(contexts, endings, drawn.log_probs, strict=True):
-        theirs = plain_log_probs(plain, policy, context, ending)
-        assert_close(ours[: len(theirs)], theirs, atol=1e-3, rtol=0)
+    for context, ending, actual in zip(contexts, endings, sampled.log_probs, strict=True):
+        expected = plain_log_probs(plain, policy, context, ending)
+        assert_close(actual[: len(expected)], expected, atol=1e-3, rtol=0)
     assert plain.config.eos_token_id == plain.generation_config.eos_token_id == 0
     # As the model card says. For Qwen 2, AutoTokenizer ignores how tokenizer.json treats spaces.
-    spelling = transformers.PreTrainedTokenizerFast.from_pretrained(export)
-    prompt = spelling.encode(" ".join(STORIES[0]))
+    exported_tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(export)
+    prompt = exported_tokenizer.encode(" ".join(STORIES[0]))
     assert prompt == [0, *(contexts[0, is_word(contexts[0])] - FIRST_WORD).tolist()]
 
 

@@ -37,31 +37,35 @@ def plain_log_probs(generator, context, prefix):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_forked_states_equal_transformers_own_uncached_passes(device, family):
-    kind, changes, forks = FAMILIES[family]
+def test_decoder_states_equal_transformers_own_uncached_passes(device, family):
+    kind, changes, uses_kv_cache = FAMILIES[family]
     policy, twin = (toy.make_policy(device, 12, kind, **changes) for _ in range(2))
     twin.generator.model.config._attn_implementation = "eager"
     contexts = toy.make_contexts(device)[[0, 1, 1, 2]]  # of mixed lengths, and two that are one
     picks = [[0, 0, 1, 2, 3, 3], [0, 1, 1, 4, 5], [2, 3, 3, 4]]  # the middle context dies out
-    assert policy.generator.forks == forks
+    assert policy.generator.uses_kv_cache == uses_kv_cache
 
     state, rows = policy.generator.encode(contexts), torch.arange(4, device=device)
-    written = contexts.new_full((4, 1), START)
+    prefixes = contexts.new_full((4, 1), START)
     for pick in map(contexts.new_tensor, [*picks, [0]]):
         with torch.no_grad():
-            state, decoded = state.step(written[:, -1])
+            state, decoded = state.step(prefixes[:, -1])
             logits = F.linear(decoded.features, *policy.generator.output_layer)
-        for row, prefix, own in zip(rows, written, logits, strict=True):
+        for row, prefix, own in zip(rows, prefixes, logits, strict=True):
             expected = plain_log_probs(twin.generator, contexts[row], prefix)
             assert_close(
                 own[[END, *range(FIRST_WORD, 12)]].log_softmax(0), expected, atol=1e-4, rtol=1e-4
             )
         fresh = torch.randint(FIRST_WORD, 12, (len(pick), 1), device=device)
-        state, rows, written = state.select(pick), rows[pick], torch.cat([written[pick], fresh], 1)
+        state, rows, prefixes = (
+            state.select(pick),
+            rows[pick],
+            torch.cat([prefixes[pick], fresh], 1),
+        )
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_reading_endings_equals_transformers_own_passes(family):
+def test_teacher_forcing_equals_transformers_own_passes(family):
     kind, changes, _ = FAMILIES[family]
     policy, twin = (toy.make_policy(kind=kind, **changes) for _ in range(2))
     twin.generator.model.config._attn_implementation = "eager"
@@ -71,9 +75,9 @@ def test_reading_endings_equals_transformers_own_passes(family):
         policy.generator.teacher_forced(contexts, endings).features, *policy.generator.output_layer
     )
 
-    for row, place in (endings != PAD).nonzero().tolist():
-        expected = plain_log_probs(twin.generator, contexts[row], endings[row, :place])
-        own = logits[row * toy.LENGTH + place, [END, *range(FIRST_WORD, 8)]]
+    for row, position in (endings != PAD).nonzero().tolist():
+        expected = plain_log_probs(twin.generator, contexts[row], endings[row, :position])
+        own = logits[row * toy.LENGTH + position, [END, *range(FIRST_WORD, 8)]]
         assert_close(own.log_softmax(0), expected, atol=1e-4, rtol=1e-4)
 
 
@@ -95,9 +99,9 @@ def test_a_context_is_read_once_and_held_once_however_many_branches_it_has(kind)
     embedding.register_forward_hook(lambda _, given, __: read.append(given[0].numel()))
 
     with PeakMemory() as memory:
-        grown = sampler.sample(long.expand(4, -1), torch.arange(4), 16, toy.LENGTH, Sampling())
+        results = sampler.sample(long.expand(4, -1), torch.arange(4), 16, toy.LENGTH, Sampling())
 
-    branches = grown.tokens.shape[0] * grown.tokens.shape[1]
+    branches = results.tokens.shape[0] * results.tokens.shape[1]
     assert read[0] == 201
     assert sum(read[1:]) <= branches * 2
     assert memory.peak < branches * 201 * policy.generator.cache_per_token * 4 / 2
@@ -119,15 +123,15 @@ def test_an_endings_prefix_is_held_once_however_many_branches_fork_from_it(kind)
 
 def test_rollouts_stay_within_the_caches_budget_and_come_out_the_same():
     policy, contexts = toy.make_policy(kind="gpt2"), toy.make_contexts()
-    grown = []
+    results = []
     for budget in (2**30, 2**13):
         sampler = Sampler(policy, toy.hardware("cpu", cache_bytes=budget))
         with PeakMemory() as memory:
-            grown.append(sampler.sample(contexts, torch.arange(3), 9, toy.LENGTH, Sampling()))
-        grown.append(memory.peak)
+            results.append(sampler.sample(contexts, torch.arange(3), 9, toy.LENGTH, Sampling()))
+        results.append(memory.peak)
 
-    assert torch.equal(grown[0].tokens, grown[2].tokens)
-    assert grown[3] < grown[1] / 2
+    assert torch.equal(results[0].tokens, results[2].tokens)
+    assert results[3] < results[1] / 2
 
 
 def test_after_a_sentence_the_next_one_and_its_end_are_predicted_from_one_state():
@@ -137,8 +141,8 @@ def test_after_a_sentence_the_next_one_and_its_end_are_predicted_from_one_state(
 
     assert torch.equal(decoded.features[1], decoded.features[3])
     policy.banned[[START, END], END] = 1
-    chances = reference.logits(policy, decoded, previous_tokens(story)[0]).softmax(1)[:, END]
-    assert chances[1] > 0 == chances[3]
+    probs = reference.logits(policy, decoded, previous_tokens(story)[0]).softmax(1)[:, END]
+    assert probs[1] > 0 == probs[3]
 
 
 @torch.no_grad()
@@ -152,10 +156,10 @@ def test_logits_far_from_zero_keep_their_differences_in_bfloat16():
     model.lm_head.weight[:, 0] += torch.randn(len(model.lm_head.weight)) / 200
     sampler.load(flatten_weights(policy))
 
-    drawn = sampler.sample(contexts, torch.arange(3), 0, 8, Sampling())
+    sampled = sampler.sample(contexts, torch.arange(3), 0, 8, Sampling())
 
-    exact = policy(contexts, drawn.endings.long())
+    exact = policy(contexts, sampled.endings.long())
     with hardware.autocast():
-        trained = policy(contexts, drawn.endings.long())
-    assert_close(drawn.log_probs, exact, atol=0.05, rtol=0)
+        trained = policy(contexts, sampled.endings.long())
+    assert_close(sampled.log_probs, exact, atol=0.05, rtol=0)
     assert_close(trained, exact, atol=0.05, rtol=0)

@@ -90,23 +90,23 @@ def sentencepiece_like(folder, style):
 
 
 @pytest.mark.parametrize("style", ["bytes", "metaspace", "legacy", "gemma"])
-def test_sentences_are_spelt_as_they_are_in_running_text(hub, tmp_path, style):
+def test_sentences_are_encoded_as_they_are_in_running_text(hub, tmp_path, style):
     folder = hub / "gpt2" if style == "bytes" else sentencepiece_like(tmp_path, style)
-    tokenizer, theirs = load_pretrained_tokenizer(str(folder)), load_tokenizer(str(folder))
+    tokenizer, original = load_pretrained_tokenizer(str(folder)), load_tokenizer(str(folder))
 
     each = tokenizer.encode(SENTENCES)
 
-    whole = theirs.encode(" ".join(["So", *SENTENCES]))[len(theirs.encode("So")) :]
+    whole = original.encode(" ".join(["So", *SENTENCES]))[len(original.encode("So")) :]
     assert [token - FIRST_WORD for tokens in each for token in tokens[:-1]] == whole
     assert list(map(tokenizer.decode, each)) == SENTENCES
 
 
 def test_a_marker_in_a_story_is_text_and_cannot_be_written(tmp_path):
     """One is not flagged as special, like Qwen's, and one has no embedding, like Gemma 3's."""
-    theirs, _ = save_model(tmp_path, "gpt2", vocab_size=401)
-    theirs.add_tokens(["<think>"])
-    theirs.add_tokens(["<image>"], special_tokens=True)
-    theirs.save_pretrained(tmp_path)
+    original, _ = save_model(tmp_path, "gpt2", vocab_size=401)
+    original.add_tokens(["<think>"])
+    original.add_tokens(["<image>"], special_tokens=True)
+    original.save_pretrained(tmp_path)
     name, text = str(tmp_path), "She typed <s>, <think> and <image> and left."
     tokenizer = load_pretrained_tokenizer(name)
     generator = new_transformer(name, None, tokenizer)
@@ -120,8 +120,8 @@ def test_a_marker_in_a_story_is_text_and_cannot_be_written(tmp_path):
         (tokens,) = copy.encode([text])
         assert copy.decode(tokens) == text
         assert not bias[tokens].any()
-    unwritten = torch.tensor(theirs.convert_tokens_to_ids(["<s>", "Ċ", "<think>", "<image>"]))
-    assert len(theirs) == 402
+    unwritten = torch.tensor(original.convert_tokens_to_ids(["<s>", "Ċ", "<think>", "<image>"]))
+    assert len(original) == 402
     assert (bias[FIRST_WORD + unwritten] < -1000).all()
     assert 400 in plain_model(generator, 5).generation_config.suppress_tokens
 
