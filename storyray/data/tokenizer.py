@@ -76,7 +76,8 @@ class Tokenizer:
         """A table that is true at [a, b] if token b may not follow a.
 
         It rules out special tokens, empty endings and non-canonical BPE. It has columns only for
-        the lowest ids, since no other token is ever banned.
+        the lowest ids, since no other token is ever banned. It is only for a vocabulary that
+        `train` learned: a pretrained generator gets its bans from `as_policy`.
         """
         if self._is_bpe:
             model = json.loads(self.serialized)["model"]
@@ -90,7 +91,10 @@ class Tokenizer:
         else:
             # <unk> stays: were it only in human endings, the discriminator would need nothing else.
             table = torch.zeros(len(self), FIRST_WORD, dtype=torch.bool)
-        return _ban_special_tokens(table)
+        table[:, [PAD, START]] = True
+        table[START, END] = True
+        table[END] = table[START]
+        return table
 
 
 class PretrainedTokenizer(Tokenizer):
@@ -110,33 +114,12 @@ class PretrainedTokenizer(Tokenizer):
     def decode(self, tokens: Iterable[int]) -> str:
         return printable(self.backend.decode([t - FIRST_WORD for t in tokens if t >= FIRST_WORD]))
 
-    @cached_property
-    def banned(self) -> Tensor:
-        return pretrained_bans(len(self))
-
 
 def read_tokenizer(serialized: str) -> Tokenizer:
     """Loads a tokenizer of either kind. Only our own begins with SPECIAL_TOKENS."""
     tokenizer = Tokenizer(serialized)
     first = tuple(map(tokenizer.backend.id_to_token, range(FIRST_WORD)))
     return tokenizer if first == SPECIAL_TOKENS else PretrainedTokenizer(serialized)
-
-
-def pretrained_bans(vocabulary: int) -> Tensor:
-    """Bans only special tokens and empty endings.
-
-    Any BPE spelling is allowed, since a pretrained generator's discriminator reads text.
-    """
-    table = torch.zeros(vocabulary, FIRST_WORD, dtype=torch.bool)
-    table[:, UNKNOWN] = True
-    return _ban_special_tokens(table)
-
-
-def _ban_special_tokens(table: Tensor) -> Tensor:
-    table[:, [PAD, START]] = True
-    table[START, END] = True
-    table[END] = table[START]
-    return table
 
 
 def _train_words(texts: Iterable[Sequence[str]], size: int) -> tokenizers.Tokenizer:

@@ -26,7 +26,7 @@ def new_policy(settings: EndingSettings, tokenizer: Tokenizer) -> Policy:
 
         generator = adapters.new_transformer(config.pretrained, config.lora_rank, tokenizer)
     model_checks.require_reach(settings, generator.max_positions)
-    return Policy(generator, tokenizer.banned)
+    return adapters.as_policy(generator)
 
 
 def new_discriminator(

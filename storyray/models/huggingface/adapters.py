@@ -5,10 +5,12 @@ from collections.abc import Mapping
 from dataclasses import asdict, replace
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
-from storyray.data.tokenizer import Tokenizer, pretrained_bans
+from storyray.data.tokenizer import Tokenizer
+from storyray.data.tokens import END, FIRST_WORD, PAD, START, UNKNOWN
 from storyray.errors import StoryrayError
 from storyray.models.huggingface import loading
 from storyray.models.huggingface.generator import BaseModelRef, SpecialTokens, Transformer
@@ -39,7 +41,11 @@ def new_transformer(name: str, lora_rank: int | None, tokenizer: Tokenizer) -> T
 
 
 def as_policy(generator: Transformer) -> Policy:
-    return Policy(generator, pretrained_bans(len(generator.suppressed)))
+    """Bans special tokens and empty endings, but no BPE spelling: the discriminator reads text."""
+    banned = torch.zeros(len(generator.suppressed), FIRST_WORD)
+    banned[:, [PAD, START, UNKNOWN]] = 1
+    banned[[START, END], END] = 1
+    return Policy(generator, banned)
 
 
 def make_trainable(model: Any, lora_rank: int | None) -> Any:
