@@ -49,9 +49,11 @@ def test_a_tokens_reward_is_the_weighted_sum_over_its_completions(trained, strid
         toy.hardware("cpu"),
     )
     workers = LocalRolloutWorkers(policy, ScorerSpec(network, rewards, tokenizer), setup)
-    ours, theirs = (workers.publish(flatten_weights(each), 0) for each in (policy, network))
+    generator, discriminator = (workers.publish(flatten_weights(m), 0) for m in (policy, network))
 
-    found = workers.submit(RolloutRequest(contexts, keys, 7, 1.0, ours, 2, theirs, stride))()
+    found = workers.submit(
+        RolloutRequest(contexts, keys, 7, 1.0, generator, 2, discriminator, stride)
+    )()
 
     tokens = Sampler(policy, setup).sample(contexts, keys, 2, 7, Sampling(), stride).tokens
     total = 0.5 * Scorer(network, setup).scores(contexts, tokens, stride)
@@ -82,9 +84,9 @@ def test_a_reward_steers_the_model_that_is_kept_and_its_control_does_not(trained
         done = run.results["adversarial"]
         return done["reward/short"] - done["reward/short_before"]
 
-    real = gain("real")
-    assert real > 0.05
-    assert gain("control", "adversarial.shuffle_rewards=true") < real / 3
+    steered_gain = gain("real")
+    assert steered_gain > 0.05
+    assert gain("control", "adversarial.shuffle_rewards=true") < steered_gain / 3
 
 
 @pytest.mark.slow
@@ -109,14 +111,14 @@ def test_a_narratives_gains_add_up_to_its_score_and_count_by_their_weight(tiny_n
     own = OwnRewards({"short": reward}, narrator.space.sentences)
     steered, plain = (StoryVectorEnv(narrator.env_spec, scales, 6, each) for each in (own, None))
 
-    ours, theirs = (
+    with_reward, without = (
         collect_episodes(envs, tiny_narrative_run.load_actor(), range(6), 1).totals
         for envs in (steered, plain)
     )
 
     texts = [" ".join(own.sentences[e] for e in story) for story in steered.story_state.stories()]
-    assert_close(ours["reward/short"], torch.tensor(functions.brevity(texts)))
-    assert_close(ours["return"], theirs["return"] + 3 * ours["reward/short"])
+    assert_close(with_reward["reward/short"], torch.tensor(functions.brevity(texts)))
+    assert_close(with_reward["return"], without["return"] + 3 * with_reward["reward/short"])
 
 
 def test_using_a_run_imports_no_function_that_it_names(
@@ -129,16 +131,16 @@ def test_using_a_run_imports_no_function_that_it_names(
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     named = "rewards.theirs.function=theirs:score"
-    writer = train_locally(tmp_path / "writer", *TINY, named, source=tiny).path
+    ending_run = train_locally(tmp_path / "endings", *TINY, named, source=tiny).path
     narrative_run = narrate_locally(
-        tmp_path / "teller", *TINY_NARRATIVE, named, source=tiny_narrative_run
+        tmp_path / "narrative", *TINY_NARRATIVE, named, source=tiny_narrative_run
     ).path
     imported.unlink()
 
-    list(storyray.generate(storyray.export(writer, tmp_path / "model"), "Mia ran."))
-    storyray.narrate(narrative_run, ending=writer)
-    page = storyray.report(writer, narrative_run, stories=5, temperatures=[]).read_text()
-    storyray.bench_credit(writer, ["adversarial.batch_size=4"], seeds=0, batches=2)
+    list(storyray.generate(storyray.export(ending_run, tmp_path / "model"), "Mia ran."))
+    storyray.narrate(narrative_run, ending=ending_run)
+    page = storyray.report(ending_run, narrative_run, stories=5, temperatures=[]).read_text()
+    storyray.bench_credit(ending_run, ["adversarial.batch_size=4"], seeds=0, batches=2)
 
     assert "its reward &#39;theirs&#39; went from" in page
     assert not imported.exists()
