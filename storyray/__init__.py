@@ -1,7 +1,7 @@
 """Train story generators with reinforcement learning on Ray.
 
-Each command is also a function here. They load on first use, since torch and Ray take seconds to
-import and some hosts have no Ray.
+Each command is also a function here. The functions are imported on first use, since torch and Ray
+take seconds to import and some hosts have no Ray.
 """
 
 import importlib
@@ -38,7 +38,7 @@ __version__ = "0.1.0"
 
 os.environ.update(openmp_variables())  # OpenMP reads them once, when torch is imported
 
-_HOMES = {
+_MODULES = {
     "StoryEnv": "narrative.environment",
     "bench_credit": "bench.credit",
     "bench_ddpg": "bench.ddpg",
@@ -61,10 +61,10 @@ _HOMES = {
     "tune": "api.tune",
     "workspace": "api.cluster",
 }
-__all__ = ["StoryrayError", *_HOMES]
+__all__ = ["StoryrayError", *_MODULES]
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module 'storyray' has no attribute '{name}'")
-    return getattr(importlib.import_module(f"storyray.{_HOMES[name]}"), name)
+    return getattr(importlib.import_module(f"storyray.{_MODULES[name]}"), name)

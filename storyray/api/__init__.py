@@ -1,4 +1,4 @@
-"""The commands, as functions."""
+"""Each command as a Python function. These are entry points: the logic is in the layers below."""
 
 import os
 

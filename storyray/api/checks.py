@@ -1,6 +1,6 @@
-"""What `train` and `tune` check of the settings, the machine and the models before Ray starts.
+"""Checks the settings, the machine and the models for `train` and `tune`, before Ray starts.
 
-The data is checked as the folder is claimed.
+The data is checked later, when the run folder is opened.
 """
 
 import itertools
@@ -34,7 +34,7 @@ def check_run(settings: AnySettings, out: StoragePath, address: str | None) -> N
     check_limits(settings, has_trained)
     if private := starts_private_ray(address):
         check_roles_fit(settings)
-    if private or isinstance(settings, NarrativeSettings):  # whose buffer is in this process
+    if private or isinstance(settings, NarrativeSettings):  # its replay buffer is local
         check_buffers_fit(settings)
     RewardFunctions(settings.own_rewards).smoke_test()
     if not has_trained:  # a fully tuned run resumes without its base model

@@ -21,17 +21,17 @@ def doctor(storage: str | Path | None = None, *, address: str | None = None) -> 
         if storage is None and private_folder() is not None:
             storage = "."
         findings = check_cluster(None if storage is None else locate(storage))
-    return {"ok": all(each.ok for each in findings), "checks": list(map(asdict, findings))}
+    return {"ok": all(finding.ok for finding in findings), "checks": list(map(asdict, findings))}
 
 
 def workspace(folder: str | Path) -> Path:
-    """Makes a folder to run `ray up` and `ray job submit` in, for those who have no clone."""
-    made, package = require_empty_folder(folder), Path(storyray.__file__).parent
+    """Makes a folder in which to run `ray up` and `ray job submit`, without a git clone."""
+    target, package = require_empty_folder(folder), Path(storyray.__file__).parent
     shipped = package / "_workspace" if (package / "_workspace").is_dir() else package.parent
-    with filling(made) as partial:
-        left_out = shutil.ignore_patterns("__pycache__", "_workspace")
-        shutil.copytree(package, partial / "storyray", ignore=left_out)
+    with filling(target) as partial:
+        ignore = shutil.ignore_patterns("__pycache__", "_workspace")
+        shutil.copytree(package, partial / "storyray", ignore=ignore)
         for name in _BESIDE_THE_PACKAGE:
             copy = shutil.copytree if (shipped / name).is_dir() else shutil.copy
             copy(shipped / name, partial / name)
-    return made
+    return target

@@ -19,7 +19,7 @@ from storyray.training.progress import Progress
 class Demo:
     run: EndingRun
     completions: dict[Stage, list[Completion]]
-    """For each stage, its endings to the first few test stories."""
+    """Each stage's endings for the first few test stories."""
     report: StoragePath
 
 

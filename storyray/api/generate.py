@@ -17,12 +17,14 @@ Context = str | Sequence[str]
 
 @dataclass(frozen=True)
 class Options:
-    """Giving `temperature`, `top_k` or `top_p` samples. Otherwise it searches."""
+    """The options of `generate`. It samples if given `temperature`, `top_k` or `top_p`.
+
+    Otherwise it uses beam search. `count` is the number of endings for each context, and `beams` is
+    by default the run's `decoding.beams`.
+    """
 
     count: int = 1
-    """Endings for each context."""
     beams: int | None = None
-    """By default, the run's."""
     temperature: float | None = None
     top_k: int | None = None
     top_p: float | None = None
@@ -52,31 +54,32 @@ class Options:
 
 
 class EndingGenerator:
-    """A run or an export, loaded once to finish any number of stories."""
+    """The ending generator of a run or an export, loaded into memory."""
 
     def __init__(self, run: str | StoragePath, stage: str | None = None) -> None:
-        self._writer = EndingModel(EndingRun.open(run), stage)
+        self._model = EndingModel(EndingRun.open(run), stage)
 
     def finish(self, story: Context, **options: Any) -> str:
-        """The best of the endings that `generate` writes with these `options`."""
-        (done,) = self.generate([story], **options)
-        return done.endings[0].text
+        """Returns the best of the endings that `generate` writes with these `options`."""
+        (completion,) = self.generate([story], **options)
+        return completion.endings[0].text
 
     def generate(self, contexts: str | Iterable[Context], **options: Any) -> Iterator[Completion]:
         """Writes endings, best first, for each context, which is a text or a list of sentences.
 
         `options` are the fields of `Options`.
         """
-        how, given = Options(**options), [contexts] if isinstance(contexts, str) else contexts
-        stories = (
-            sentences_of(context, f"Context {number}")
-            for number, context in enumerate(given, start=1)
-        )
-        return self._writer.complete(stories, how.count, how.beams, how.sampling, how.seed)
+        given = Options(**options)
+        numbered = enumerate([contexts] if isinstance(contexts, str) else contexts, start=1)
+        stories = (sentences_of(context, f"Context {number}") for number, context in numbered)
+        return self._model.complete(stories, given.count, given.beams, given.sampling, given.seed)
 
 
 def load(run: str | StoragePath, stage: str | None = None) -> EndingGenerator:
-    """`stage` is `mle`, `adversarial` or `untuned`, and by default the last that has finished."""
+    """Loads a run or an export, to finish any number of stories.
+
+    `stage` is `mle`, `adversarial` or `untuned`, and by default the last that has finished.
+    """
     return EndingGenerator(run, stage)
 
 
@@ -87,12 +90,13 @@ def generate(
     stage: str | None = None,
     **options: Any,
 ) -> Iterator[Completion]:
-    """`EndingGenerator.generate`, for a run that is used once."""
+    """Loads `run` and calls `EndingGenerator.generate` once."""
     Options(**options)  # a mistake is refused before a large model is loaded
     return EndingGenerator(run, stage).generate(contexts, **options)
 
 
 def sentences_of(context: Context, origin: str) -> list[str]:
+    """Returns a context as clean, checked sentences. `origin` names it in errors."""
     if isinstance(context, str):
         sentences = split_text(clean(context, origin))
     else:

@@ -8,11 +8,8 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from storyray.data.reading import read_stories
-from storyray.endings.evaluation.study_scores import score_answers
-from storyray.endings.evaluation.study_sheets import Key, write_study
-from storyray.endings.inference import EndingModel
-from storyray.endings.model_store import STAGES
+from storyray.endings.evaluation.study_scores import score_endings
+from storyray.endings.evaluation.study_sheets import Key, create_ending_study
 from storyray.endings.run import EndingRun
 from storyray.errors import StoryrayError
 from storyray.evaluation.study_answers import read_answers
@@ -33,9 +30,7 @@ from storyray.systems.runs import open_run
 log = logging.getLogger(__name__)
 
 _MAX_RATERS = 100
-_AS_PUBLISHED = {"endings": (100, 3), "narrative": (10, 20)}  # stories and raters
-
-
+_PUBLISHED_SIZES = {"endings": (100, 3), "narrative": (10, 20)}  # stories and raters
 _KEYS: TypeAdapter[Key | NarrativeKey] = TypeAdapter(Key | NarrativeKey)
 
 
@@ -48,18 +43,19 @@ def create_study(
     raters: int | None = None,
     seed: int = 0,
 ) -> Path:
-    """Writes the sheets of the run's own paper, in its sizes by default, and returns their folder.
+    """Writes the sheets of a blind study, as the run's paper designed it. Returns their folder.
 
-    Endings are to random test stories, or to contexts from `data`.
+    `stories` and `raters` default to the paper's. Endings are written for random test stories, or
+    for the contexts in `data`.
     """
     folder, opened = require_empty_folder(out, ", and may hold ratings"), open_run(run)
-    stories = _AS_PUBLISHED[opened.SYSTEM][0] if stories is None else stories
-    raters = _AS_PUBLISHED[opened.SYSTEM][1] if raters is None else raters
+    stories = _PUBLISHED_SIZES[opened.SYSTEM][0] if stories is None else stories
+    raters = _PUBLISHED_SIZES[opened.SYSTEM][1] if raters is None else raters
     if stories < 1 or not 1 <= raters <= _MAX_RATERS:
         raise StoryrayError(f"A study needs a story or more, and from 1 to {_MAX_RATERS} raters.")
     with filling(folder) as partial:
         if isinstance(opened, EndingRun):
-            _of_endings(opened, partial, data, stories, raters, seed)
+            create_ending_study(opened, partial, data, stories, raters, seed)
         elif data is None:
             _of_narratives(NarrativeRun(opened.path), partial, stories, raters, seed)
         else:
@@ -82,41 +78,21 @@ def _of_narratives(run: NarrativeRun, folder: Path, stories: int, raters: int, s
     )
 
 
-def _of_endings(
-    opened: EndingRun, folder: Path, data: str | Path | None, stories: int, raters: int, seed: int
-) -> None:
-    writers = {stage: EndingModel(opened, stage) for stage in STAGES}
-    pool = list(
-        dict.fromkeys(
-            (tuple(story[:-1]) for story in opened.held_out("test"))
-            if data is None
-            else (story.sentences for story in read_stories(data))
-        )
-    )
-    if len(pool) < stories:
-        log.warning(f"There are only {len(pool)} different stories, so the study has that many.")
-    contexts = random.Random(seed).sample(pool, min(stories, len(pool)))
-    endings = {stage: writer.write(contexts) for stage, writer in writers.items()}
-    write_study(folder, [" ".join(context) for context in contexts], endings, raters, seed)
-
-
 def score_study(study: str | Path, sheets: Sequence[str | Path] = ()) -> dict[str, Any]:
     """Scores `sheets`, which are files or folders, or else those in the study's own folder."""
     folder = Path(study).expanduser()
-    key, places = load_key(folder), [Path(sheet) for sheet in sheets] or [folder / "sheets"]
-    answers = read_answers(key.questions, places)
-    figures = (
-        score_narratives(key, answers)
-        if isinstance(key, NarrativeKey)
-        else score_answers(key, answers)
+    key, paths = load_key(folder), [Path(sheet) for sheet in sheets] or [folder / "sheets"]
+    answers = read_answers(key.questions, paths)
+    metrics = (
+        score_endings(key, answers) if isinstance(key, Key) else score_narratives(key, answers)
     )
-    if not figures["answered"]:
-        raise StoryrayError(f"No row of {', '.join(map(str, places))} has an answer yet.")
-    if figures["blank"]:
-        log.warning(f"{figures['blank']} rows have no answer, and {figures['answered']} have one.")
-    if figures.get("unpaired"):
-        log.warning(f"Left out {figures['unpaired']} scores whose story's other ending has none.")
-    return figures
+    if not metrics["answered"]:
+        raise StoryrayError(f"No row of {', '.join(map(str, paths))} has an answer yet.")
+    if metrics["blank"]:
+        log.warning(f"{metrics['blank']} rows have no answer, and {metrics['answered']} have one.")
+    if metrics.get("unpaired"):
+        log.warning(f"Left out {metrics['unpaired']} scores whose story's other ending has none.")
+    return metrics
 
 
 def load_key(folder: Path) -> Key | NarrativeKey:

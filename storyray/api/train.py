@@ -39,9 +39,9 @@ def train(
 
     run = RUNS[settings.system].at(out)
     source = None if reuse is None else run.at(reuse)
-    earlier = run.record if run.exists else None
+    earlier_record = run.record if run.exists else None
     # A finished run needs neither the machine nor the models that trained it.
-    if earlier is None or run.unfinished_phases(settings):
+    if earlier_record is None or run.unfinished_phases(settings):
         check_run(settings, run.path, address)
     with (
         checked_output(run.path, address),
@@ -59,5 +59,5 @@ def train(
             connect(address, run.path / "logs"),
             advising_on_memory(run, lambda: how_to_continue(run.path, run)),
         ):
-            trainer(run, train_data, run.record == earlier, on_progress)
+            trainer(run, train_data, run.record == earlier_record, on_progress)
     return run

@@ -57,26 +57,22 @@ def tune(
         source = None if reuse is None else RUNS[loaded.base.system].open(reuse)
     with checked_output(store.folder, address), store.open_for_training(loaded, data, source):
         if trials_left(loaded, store):
-            _run(loaded, store, source, address, on_progress)
-        outcome = SweepResult(loaded, store.trials(), store.folder)
-        write_atomically(store.folder / "report.html", render_sweep(outcome))
-        if outcome.best is None:
-            errors = [f" Trial {t.number} failed: {t.error}" for t in outcome.trials if t.error]
-            raise StoryrayError(
-                "".join(
-                    [
-                        "No trial finished with a trained model, so there is no best.yaml.",
-                        *errors[:1],
-                    ]
-                )
-            )
-        heading = f"# Trial {outcome.best.number}: {' '.join(format_values(outcome.best.values).split())}\n"
-        recipe = to_yaml(loaded.settings(outcome.best.values))
-        write_atomically(store.folder / "best.yaml", heading + recipe)
-    return outcome
+            _train_and_search(loaded, store, source, address, on_progress)
+        result = SweepResult(loaded, store.trials(), store.folder)
+        write_atomically(store.folder / "report.html", render_sweep(result))
+        if result.best is None:
+            errors = [f" Trial {t.number} failed: {t.error}" for t in result.trials if t.error]
+            message = "No trial finished with a trained model, so there is no best.yaml."
+            raise StoryrayError("".join([message, *errors[:1]]))
+        values = " ".join(format_values(result.best.values).split())
+        recipe = to_yaml(loaded.settings(result.best.values))
+        write_atomically(
+            store.folder / "best.yaml", f"# Trial {result.best.number}: {values}\n{recipe}"
+        )
+    return result
 
 
-def _run(
+def _train_and_search(
     sweep: Sweep,
     store: "SweepStore",
     source: "Run[Any, Any] | None",
@@ -91,7 +87,7 @@ def _run(
 
     @cache
     def start_ray() -> None:
-        """Called as late as possible, so that --from and the data are checked before it."""
+        """Starts Ray once, as late as possible, so that --from and the data are checked first."""
         stack.enter_context(connect(address, store.folder / "logs"))
         fit_trials(sweep)  # what can never fit a cluster is refused before pre-training
 

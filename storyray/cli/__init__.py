@@ -1,1 +1,1 @@
-"""Arguments in, tables and progress out. Heavy imports wait for the command that needs them."""
+"""The command line: it parses arguments and prints. Each command does its own slow imports."""

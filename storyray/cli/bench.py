@@ -6,11 +6,11 @@ import typer
 
 import storyray
 from storyray.cli.options import AsJson, Data, Overrides, RunFolder
-from storyray.cli.tables import print_figures
+from storyray.cli.tables import print_metrics
 
 app = typer.Typer(help="Measure speed. Run these on an idle machine.", no_args_is_help=True)
 
-Repeats = Annotated[int, typer.Option(min=1, help="Timed turns for each side.")]
+Repeats = Annotated[int, typer.Option(min=1, help="How many times to time each side.")]
 Threads = Annotated[int | None, typer.Option(min=1, help="Torch threads for both sides.")]
 
 
@@ -23,28 +23,30 @@ def rollouts(
     as_json: AsJson = False,
 ) -> None:
     """Time Monte Carlo rewards against the best published design, or `transformers`."""
-    print_figures(storyray.bench_rollouts(run, repeats, threads, device), as_json)
+    print_metrics(storyray.bench_rollouts(run, repeats, threads, device), as_json)
 
 
 @app.command()
 def credit(
     run: RunFolder,
     overrides: Overrides = None,
-    seconds: Annotated[float, typer.Option(min=0, help="Of training, for each way and seed.")] = 30,
+    seconds: Annotated[
+        float, typer.Option(min=0, help="Training time for each method and seed.")
+    ] = 30,
     seeds: Annotated[int, typer.Option(min=0, help="With 0, only variance is measured.")] = 3,
-    batches: Annotated[int, typer.Option(min=2, help="Behind each variance.")] = 16,
+    batches: Annotated[int, typer.Option(min=2, help="Batches to estimate a variance from.")] = 16,
     threads: Threads = None,
     as_json: AsJson = False,
 ) -> None:
     """Compare the three ways of assigning credit on equal time, by variance and by reward."""
     options: dict[str, Any] = {"seconds": seconds, "seeds": seeds, "batches": batches}
-    print_figures(storyray.bench_credit(run, overrides or (), threads=threads, **options), as_json)
+    print_metrics(storyray.bench_credit(run, overrides or (), threads=threads, **options), as_json)
 
 
 @app.command()
 def scaling(run: RunFolder, repeats: Repeats = 8, as_json: AsJson = False) -> None:
     """Time a step through Ray against one process, and two reward pipelines against one."""
-    print_figures(storyray.bench_scaling(run, repeats), as_json)
+    print_metrics(storyray.bench_scaling(run, repeats), as_json)
 
 
 @app.command()
@@ -52,20 +54,20 @@ def mle(
     run: RunFolder, repeats: Repeats = 5, threads: Threads = None, as_json: AsJson = False
 ) -> None:
     """Time maximum likelihood against a plain padded float32 loop."""
-    print_figures(storyray.bench_mle(run, repeats, threads), as_json)
+    print_metrics(storyray.bench_mle(run, repeats, threads), as_json)
 
 
 @app.command()
 def preparation(data: Data, as_json: AsJson = False) -> None:
     """Measure the time and memory of preparing a corpus, and one ten times its size."""
-    print_figures(storyray.bench_preparation(data), as_json)
+    print_metrics(storyray.bench_preparation(data), as_json)
 
 
 @app.command()
 def ddpg(
     overrides: Overrides = None,
-    rounds: Annotated[int, typer.Option(min=1, help="Of playing and learning.")] = 4,
+    rounds: Annotated[int, typer.Option(min=1, help="Rounds of collecting and learning.")] = 4,
     as_json: AsJson = False,
 ) -> None:
     """Time the narrative recipe's DDPG against Stable-Baselines3's, on Pendulum."""
-    print_figures(storyray.bench_ddpg(rounds, tuple(overrides or ())), as_json)
+    print_metrics(storyray.bench_ddpg(rounds, tuple(overrides or ())), as_json)

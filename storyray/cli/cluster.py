@@ -21,15 +21,15 @@ def tune(
 ) -> None:
     """Search a space of settings, or resume the search. It writes DIR/best.yaml, a recipe."""
     with resumable() as show:
-        outcome = storyray.tune(
+        result = storyray.tune(
             sweep, data, out, overrides or (), reuse=reuse, address=address, on_progress=show
         )
     if as_json:
-        print_json(outcome.as_json())
+        print_json(result.as_json())
         return
-    print_table(outcome.table())
-    print(f"\n{outcome.headline}")
-    print(f"Its recipe is {outcome.folder / 'best.yaml'}, beside report.html.")
+    print_table(result.table())
+    print(f"\n{result.headline}")
+    print(f"Its recipe is {result.folder / 'best.yaml'}, beside report.html.")
 
 
 def doctor(
@@ -41,17 +41,17 @@ def doctor(
     as_json: AsJson = False,
 ) -> None:
     """Check every node of a cluster, or this machine, and say how to mend what fails."""
-    found = storyray.doctor(storage, address=address)
+    report = storyray.doctor(storage, address=address)
     if as_json:
-        print_json(found)
+        print_json(report)
     else:
-        checks = found["checks"]
+        checks = report["checks"]
         print_table(
             [[c["node"], c["check"], "ok" if c["ok"] else "FAILED", c["detail"]] for c in checks]
         )
-    if not any(check["check"] == "storage" for check in found["checks"]):
+    if not any(check["check"] == "storage" for check in report["checks"]):
         console.print("Storage was not checked. Give --storage s3://BUCKET, or a shared folder.")
-    if not found["ok"]:
+    if not report["ok"]:
         raise typer.Exit(1)
 
 

@@ -23,16 +23,16 @@ Space = Annotated[
 ]
 Stories = Annotated[
     int | None,
-    typer.Option(help="For the judge and the curve, 200; or for each way of narrating, 500."),
+    typer.Option(help="For the judge and the curve (200), or for each narrative method (500)."),
 ]
 Gold = Annotated[
     str | None, typer.Option(metavar="DATA", help="Event clusters, in .gold files, for narratives.")
 ]
 Untuned = Annotated[
-    bool, typer.Option("--untuned", help="Also measure a pretrained generator as it came.")
+    bool, typer.Option("--untuned", help="Also measure a pretrained generator before tuning.")
 ]
 Temperatures = Annotated[
-    str | None, typer.Option(metavar="LIST", help="For the curve; 0.4,0.6,0.8,1 by default.")
+    str | None, typer.Option(metavar="LIST", help="Of the curve; 0.4,0.6,0.8,1 by default.")
 ]
 
 
@@ -51,18 +51,18 @@ def evaluate(
     as_json: AsJson = False,
 ) -> None:
     """Measure a run before and after reinforcement learning, and say whether it helped."""
-    options = _given(cloze, judge, judge_model, space, stories, temperatures, gold, untuned)
+    options = _given_options(cloze, judge, judge_model, space, stories, temperatures, gold, untuned)
     if as_json:
         print_json(storyray.evaluate(*runs, **options))
         return
     from storyray.api.evaluate import compare_runs
 
-    found = compare_runs(runs, options)
-    print(found.verdict.sentence)
-    for rows in found.tables:
+    findings = compare_runs(runs, options)
+    print(findings.verdict.sentence)
+    for rows in findings.tables:
         print()
         print_table(rows)
-    print("", *found.notes, sep="\n")
+    print("", *findings.notes, sep="\n")
 
 
 def report(
@@ -79,8 +79,8 @@ def report(
     gold: Gold = None,
     untuned: Untuned = False,
 ) -> None:
-    """Write one offline HTML page. With no option to measure by, it shows the last evaluation."""
-    options = _given(cloze, judge, judge_model, space, stories, temperatures, gold, untuned)
+    """Write one offline HTML page. With no evaluation option, it shows the last evaluation."""
+    options = _given_options(cloze, judge, judge_model, space, stories, temperatures, gold, untuned)
     print(storyray.report(*runs, out=out, **options))
 
 
@@ -116,16 +116,16 @@ def score(
     from storyray.endings.evaluation.study_scores import tables
     from storyray.narrative.evaluation.study import narrative_tables
 
-    figures = storyray.score_study(folder, sheets or ())
+    metrics = storyray.score_study(folder, sheets or ())
     if as_json:
-        print_json(figures)
+        print_json(metrics)
         return
-    for rows in (narrative_tables if "sources" in figures else tables)(figures):
+    for rows in (narrative_tables if "sources" in metrics else tables)(metrics):
         print_table(rows)
         print()
 
 
-def _given(
+def _given_options(
     cloze: str | None,
     judge: bool,
     judge_model: str | None,
@@ -135,6 +135,7 @@ def _given(
     gold: str | None,
     untuned: bool,
 ) -> dict[str, Any]:
+    """Returns the options that the user gave, as `storyray.evaluate` takes them."""
     options: dict[str, Any] = {
         "cloze": cloze,
         "judge": judge_model or (DEFAULT_JUDGE if judge else None),

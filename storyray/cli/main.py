@@ -12,7 +12,7 @@ import storyray
 from storyray.cli import bench, cluster, evaluation
 from storyray.cli.options import Address, AsJson, Data, Overrides, Reuse, RunFolder, TrainingData
 from storyray.cli.output import open_standard_output
-from storyray.cli.progress import Notices, resumable, say
+from storyray.cli.progress import ConsoleHandler, resumable, say
 from storyray.cli.tables import print_json, print_results
 from storyray.errors import StoryrayError, catching_memory_errors
 
@@ -32,7 +32,7 @@ app.add_typer(bench.app, name="bench")
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # as `ray job stop` sends
     log = logging.getLogger("storyray")
-    log.addHandler(Notices())
+    log.addHandler(ConsoleHandler())
     log.setLevel(logging.INFO)
     log.propagate = False
     try:
@@ -65,14 +65,14 @@ def demo(
 ) -> None:
     """Train the whole ending pipeline on a small generated sample."""
     with resumable() as show:
-        done = storyray.demo(out, show)
-    print_results(done.run.results)
-    for completions in zip(*done.completions.values(), strict=True):
+        result = storyray.demo(out, show)
+    print_results(result.run.results)
+    for completions in zip(*result.completions.values(), strict=True):
         print("\n" + " ".join(completions[0].context))
-        for stage, completion in zip(done.completions, completions, strict=True):
+        for stage, completion in zip(result.completions, completions, strict=True):
             print(f"  {stage + ':':12} {completion.endings[0].text}")
     print(f"\nThe run is in {out}. A grammar generated its stories, so it says nothing of quality.")
-    print(f"Its report is {done.report}")
+    print(f"Its report is {result.report}")
 
 
 @app.command()
@@ -107,12 +107,12 @@ def generate(
     count: Annotated[int, typer.Option("-n", help="Endings for each context.")] = 1,
     beams: Annotated[int | None, typer.Option(help="Beams to search with; 1 is greedy.")] = None,
     temperature: Annotated[float | None, typer.Option(help="Sample, at this temperature.")] = None,
-    top_k: Annotated[int | None, typer.Option(help="Sample from this many tokens.")] = None,
-    top_p: Annotated[float | None, typer.Option(help="Sample from this much probability.")] = None,
-    seed: Annotated[int, typer.Option(help="For sampling.")] = 0,
+    top_k: Annotated[int | None, typer.Option(help="Sample from the k likeliest tokens.")] = None,
+    top_p: Annotated[float | None, typer.Option(help="Nucleus sampling, with this mass.")] = None,
+    seed: Annotated[int, typer.Option(help="The seed for sampling.")] = 0,
     as_json: AsJson = False,
 ) -> None:
-    """Write endings. Without a sampling option, the same ones each time."""
+    """Write endings. Without a sampling option, they are the same each time."""
     if (context is None) == (source is None):
         raise StoryrayError("Give either a context, in quotes, or --input DATA.")
     contexts = [story.sentences for story in storyray.read_stories(source)] if source else context
@@ -140,7 +140,7 @@ def narrate(
     seed: Annotated[int, typer.Option(help="Another seed gives other stories.")] = 0,
     method: Annotated[str, typer.Option(help="agent, untrained, skipgram or random.")] = "agent",
     start: Annotated[str | None, typer.Option(help="How each story begins; any text.")] = None,
-    topic: Annotated[str | None, typer.Option(help="Tell in this topic's events alone.")] = None,
+    topic: Annotated[str | None, typer.Option(help="Use only this topic's events.")] = None,
     partner: Annotated[
         str | None, typer.Option("--with", metavar="RUN", help="Take turns with this run's agent.")
     ] = None,
@@ -150,7 +150,7 @@ def narrate(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Tell new stories in the events of a narrative run, one story to a line."""
+    """Build new stories from the events of a narrative run, one story to a line."""
     for story in storyray.narrate(
         run,
         count,
@@ -180,14 +180,11 @@ def export(
     print(storyray.export(run, out, stage=stage))
 
 
-for command in (
-    evaluation.evaluate,
-    evaluation.report,
-    cluster.tune,
-    cluster.doctor,
-    cluster.workspace,
-):
-    app.command()(command)
+app.command()(evaluation.evaluate)
+app.command()(evaluation.report)
+app.command()(cluster.tune)
+app.command()(cluster.doctor)
+app.command()(cluster.workspace)
 
 
 @app.command()

@@ -1,4 +1,4 @@
-"""Training progress on standard error: live in a terminal, and plain lines anywhere else."""
+"""Shows training progress on standard error: live in a terminal, and as plain lines elsewhere."""
 
 import logging
 import re
@@ -19,7 +19,7 @@ from storyray.training.progress import Progress
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 _SECONDS_BETWEEN_LINES = 15
-_SHOWN = {
+_LABELS = {
     "loss": "loss",
     "reinforce_loss": "policy loss",
     "reward": "reward",
@@ -44,69 +44,69 @@ def say(message: str, style: str | None = None) -> None:
 
 
 def _without_controls(text: str) -> str:
-    """Text from a file, a model or a user's code may hold codes that drive a terminal."""
+    """Removes control codes, with which text from a file or a model could drive the terminal."""
     return re.sub("[\x00-\x09\x0b-\x1f\x7f-\x9f]", " ", text)
 
 
-class Notices(logging.Handler):
-    """Prints through the console, so that a message lands above the live display."""
+class ConsoleHandler(logging.Handler):
+    """Logs through the console, so that a message appears above the live display."""
 
     def emit(self, record: logging.LogRecord) -> None:
         say(record.getMessage(), "yellow" if record.levelno > logging.INFO else None)
 
 
-class _Board:
-    """The latest of everything about the current phase."""
+class _PhaseStatus:
+    """The current phase's latest metrics, its latest sample and the time that it has left."""
 
     def __init__(self) -> None:
-        self._phase, self._figures, self._pace = "", dict[str, float](), 0.0
+        self._phase, self._metrics, self._step_seconds = "", dict[str, float](), 0.0
         self.sample = ""
 
     def update(self, progress: Progress) -> None:
-        pace = progress.metrics["seconds/step"]
+        step_seconds = progress.metrics["seconds/step"]
         if progress.phase != self._phase:
-            self._phase, self._figures, self._pace = progress.phase, {}, pace
-        self._pace += 0.2 * (pace - self._pace)
-        self._figures |= progress.metrics
+            self._phase, self._metrics, self._step_seconds = progress.phase, {}, step_seconds
+        self._step_seconds += 0.2 * (step_seconds - self._step_seconds)
+        self._metrics |= progress.metrics
         self.sample = progress.sample or self.sample
-        left = timedelta(seconds=round((progress.steps - progress.step) * self._pace))
+        left = timedelta(seconds=round((progress.steps - progress.step) * self._step_seconds))
         self.position = f"{progress.phase} {progress.step}/{progress.steps}, {left} left"
 
     @property
-    def figures(self) -> str:
+    def summary(self) -> str:
         return ", ".join(
-            f"{label} {format_number(self._figures[name], '.3f')}"
-            for name, label in _SHOWN.items()
-            if name in self._figures
+            f"{label} {format_number(self._metrics[name], '.3f')}"
+            for name, label in _LABELS.items()
+            if name in self._metrics
         )
 
 
 @contextmanager
 def show_progress() -> Iterator[Callable[[Progress], None]]:
-    board, printed = _Board(), -float("inf")
+    status, last_printed = _PhaseStatus(), -float("inf")
 
     def print_line(progress: Progress) -> None:
-        nonlocal printed
-        board.update(progress)
-        if progress.sample or time.monotonic() - printed > _SECONDS_BETWEEN_LINES:
-            printed = time.monotonic()
-            console.print(f"{board.position}: {board.figures}")
+        nonlocal last_printed
+        status.update(progress)
+        if progress.sample or time.monotonic() - last_printed > _SECONDS_BETWEEN_LINES:
+            last_printed = time.monotonic()
+            console.print(f"{status.position}: {status.summary}")
         if progress.sample:
             say(f"  {progress.sample}")
 
     def redraw(progress: Progress) -> None:
-        board.update(progress)
+        status.update(progress)
         if progress.step == progress.steps:
-            console.print(f"{progress.phase} done: {board.figures}")
+            console.print(f"{progress.phase} done: {status.summary}")
             if progress.sample:
                 say(f"  {progress.sample}", "italic")
             live.update("", refresh=True)
             return
         heading = Table.grid(padding=(0, 2))
-        heading.add_row(ProgressBar(progress.steps, progress.step, width=30), board.position)
+        heading.add_row(ProgressBar(progress.steps, progress.step, width=30), status.position)
         # A live display crops whatever it is not told to wrap.
-        details = Text(f"{board.figures}\n", no_wrap=False, overflow="fold")
-        details.append(_without_controls(board.sample), "italic")
+        details = Text(f"{status.summary}\n", no_wrap=False, overflow="fold")
+        details.append(_without_controls(status.sample), "italic")
         live.update(Group(heading, details), refresh=True)
 
     if not console.is_terminal:
@@ -118,7 +118,7 @@ def show_progress() -> Iterator[Callable[[Progress], None]]:
 
 @contextmanager
 def resumable() -> Iterator[Callable[[Progress], None]]:
-    """Shows progress, and on being stopped says how to go on."""
+    """Shows progress, and says how to resume if the user stops the command."""
     try:
         with show_progress() as show:
             yield show

@@ -1,4 +1,4 @@
-"""One stage of a run, loaded to write and to score text."""
+"""Inference: loads one stage of a run, to generate endings and to score text."""
 
 import logging
 from collections.abc import Iterable, Iterator, Sequence
@@ -25,19 +25,21 @@ log = logging.getLogger(__name__)
 Sentences = Sequence[str]
 
 UNTUNED = "untuned"
-"""A pretrained generator as it came. It is no stage of a run, but can be asked for as one."""
+"""The pretrained base model before any tuning. It can be asked for as if it were a stage."""
 
 ROWS_AT_ONCE = 256
-_TRANSFORMER_ROWS = 96  # each holds its context in every layer
-_SCORED_AT_ONCE = 64
+_TRANSFORMER_ROWS = 96  # fewer, since each row has its own KV cache
+_SCORING_BATCH_SIZE = 64
 
 
 @dataclass(frozen=True)
 class Ending:
     text: str
     score: float | None
-    """The discriminator's probability that it is the story's own human ending, and not one of the
-    generated or mismatched endings that it was trained against. None before it has been trained."""
+    """The discriminator's probability that this is the story's own human ending.
+
+    The other classes are generated and mismatched endings. It is None with no discriminator.
+    """
 
 
 @dataclass(frozen=True)
@@ -48,34 +50,36 @@ class Completion:
 
 @dataclass(frozen=True)
 class TokenReward:
-    """A token of an ending, and the mean score of the completions of the prefix that it closes."""
+    """A token of an ending, and the mean score of the Monte Carlo rollouts that start after it."""
 
     text: str
     reward: float
 
 
 class EndingModel:
-    """It works in float32, so that machines agree on its endings."""
+    """A stage's generator and discriminator, in float32 so that machines agree on the endings."""
 
     def __init__(self, run: EndingRun, stage: str | None) -> None:
-        networks, self._hardware = run.models, Hardware.detect(precision="float32")
+        store, self._hardware = run.models, Hardware.detect(precision="float32")
         self._untuned, device = stage == UNTUNED, self._hardware.device
         if self._untuned:
             run.require_untuned()
-        chosen = networks.choose_stage(None if self._untuned else stage)
+        stored_stage = store.choose_stage(None if self._untuned else stage)
         self._settings, self._tokenizer = run.settings, run.tokenizer
-        self._length = self._settings.data.ending_length
-        policy = networks.load_untuned_policy() if self._untuned else networks.load_policy(chosen)
+        self._max_length = self._settings.data.ending_length
+        policy = store.load_untuned_policy() if self._untuned else store.load_policy(stored_stage)
         self._policy = policy.to(device).requires_grad_(False)
-        self._rows = _TRANSFORMER_ROWS if self.is_pretrained else ROWS_AT_ONCE
-        self._legible = self._policy.without(UNKNOWN)  # training needs <unk>; readers do not
+        self._max_rows = _TRANSFORMER_ROWS if self.is_pretrained else ROWS_AT_ONCE
+        self._policy_without_unk = self._policy.without(UNKNOWN)  # only training needs <unk>
         policy.generator.prepare_for_inference()
-        judged = not self._untuned and networks.discriminator_file(chosen).exists()
-        self._discriminator = networks.load_discriminator(chosen).to(device) if judged else None
+        has_discriminator = not self._untuned and store.discriminator_file(stored_stage).exists()
+        self._discriminator = (
+            store.load_discriminator(stored_stage).to(device) if has_discriminator else None
+        )
 
     @cached_property
     def _sampler(self) -> Sampler:
-        return Sampler(self._legible, self._hardware)
+        return Sampler(self._policy_without_unk, self._hardware)
 
     @property
     def is_pretrained(self) -> bool:
@@ -94,36 +98,43 @@ class EndingModel:
         seed: int = 0,
         scored: bool = True,
     ) -> Iterator[Completion]:
+        """Yields `count` endings for each context, best first: by beam search, or by `sampling`."""
         beams = max(beams or self._settings.decoding.beams, count)
-        limit, cut, stories = self._settings.data.max_context_tokens, 0, iter(contexts)
-        while batch := list(islice(stories, max(1, self._rows // beams))):
+        limit, truncated, stories = self._settings.data.max_context_tokens, 0, iter(contexts)
+        while batch := list(islice(stories, max(1, self._max_rows // beams))):
             tokens = self._encode(batch)
-            cut += int(((tokens != PAD).sum(1) > limit).sum())
+            truncated += int(((tokens != PAD).sum(1) > limit).sum())
             if sampling is None:
                 endings = self._search(tokens, beams)[:, :count]
             else:
                 endings = self._sample(tokens, _rng_keys(batch, count, seed), sampling)
-            every = self._score(tokens, endings, scored)
-            for story, rows, scores in zip(batch, endings.tolist(), every, strict=True):
-                written = [
-                    Ending(self._text(row), score)
+            batch_scores = [[None] * endings.shape[1]] * len(batch)
+            if scored and self._discriminator is not None:
+                with torch.no_grad():
+                    logits = self._discriminator(split_sentences(tokens), endings)
+                batch_scores = human_probability(logits).tolist()
+            for story, rows, scores in zip(batch, endings.tolist(), batch_scores, strict=True):
+                candidates = [
+                    Ending(self._decode(row), score)
                     for row, score in zip(rows, scores, strict=True)
                     if any(row)
                 ]
-                yield Completion(list(story), sorted(written, key=lambda e: -(e.score or 0)))
-        if cut:
-            log.warning(f"{cut} contexts were cut to {limit} tokens (data.max_context_tokens).")
+                yield Completion(list(story), sorted(candidates, key=lambda e: -(e.score or 0)))
+        if truncated:
+            log.warning(
+                f"{truncated} contexts were cut to {limit} tokens (data.max_context_tokens)."
+            )
 
     def write(self, contexts: Iterable[Sentences], sampling: Sampling | None = None) -> list[str]:
-        """The ending that `generate` gives each context."""
+        """Returns one unscored ending for each context, the same that `generate` gives."""
         completions = self.complete(contexts, sampling=sampling, scored=False)
-        return [done.endings[0].text for done in completions]
+        return [completion.endings[0].text for completion in completions]
 
     @torch.no_grad()
     def log_probs(self, stories: Iterable[Sentences]) -> list[Tensor]:
-        """Of each token of each story's last sentence, given the sentences before it.
+        """Returns the token log-probabilities of each story's last sentence, given the rest.
 
-        An untuned model was never taught to stop after a sentence, and is not charged for END.
+        An untuned model was never taught to stop after a sentence, so its END is left out.
         """
         return [
             row[is_word(ending) if self._untuned else ending != PAD].cpu()
@@ -133,34 +144,36 @@ class EndingModel:
 
     @torch.no_grad()
     def human_log_odds(self, stories: Iterable[Sentences]) -> Tensor:
-        """The discriminator's, that a person wrote each story's last sentence. [N]."""
+        """Returns the discriminator's log-odds that each story's last sentence is human, [N]."""
         assert self._discriminator is not None
         logits = torch.cat(
             [
-                self._discriminator(split_sentences(contexts), endings[:, None, : self._length])
+                self._discriminator(split_sentences(contexts), endings[:, None, : self._max_length])
                 for contexts, endings in self._batches(stories)
             ]
         )
         return (2 * logits[:, 0, HUMAN] - logits[:, 0].sum(1)).cpu()
 
-    def credit(self, contexts: Sequence[Sentences], rollouts: int) -> list[list[TokenReward]]:
-        """An ending for each context, sampled and rewarded as in training."""
+    def token_rewards(
+        self, contexts: Sequence[Sentences], rollouts: int
+    ) -> list[list[TokenReward]]:
+        """Samples an ending for each context, and rewards its tokens as training does."""
         assert self._discriminator is not None
         tokens, sampling = self._encode(contexts), Sampling(self._settings.adversarial.temperature)
-        grown = self._sampler.sample(
-            tokens, _rng_keys(contexts, 1, 0), rollouts, self._length, sampling
+        sampled = self._sampler.sample(
+            tokens, _rng_keys(contexts, 1, 0), rollouts, self._max_length, sampling
         )
-        rewards = Scorer(self._discriminator, self._hardware).rewards(tokens, grown.tokens)
+        rewards = Scorer(self._discriminator, self._hardware).rewards(tokens, sampled.tokens)
         return [
             [
                 TokenReward(piece, reward)
                 for token, piece, reward in zip(ids, self._tokenizer.pieces(ids), row, strict=True)
                 if piece or token == END
             ]
-            for ids, row in zip(grown.endings.tolist(), rewards.tolist(), strict=True)
+            for ids, row in zip(sampled.endings.tolist(), rewards.tolist(), strict=True)
         ]
 
-    def _text(self, tokens: Sequence[int]) -> str:
+    def _decode(self, tokens: Sequence[int]) -> str:
         text = self._tokenizer.decode(tokens)
         return next(iter(split_text(text)), "") if self._untuned else text
 
@@ -171,29 +184,21 @@ class EndingModel:
     def _batches(self, stories: Iterable[Sentences]) -> Iterator[tuple[Tensor, Tensor]]:
         corpus = Corpus.encode([list(stories)], self._tokenizer)
         limit, device = self._settings.data.max_context_tokens, self._hardware.device
-        for contexts, endings in corpus.batches(corpus.endings, _SCORED_AT_ONCE, limit):
+        for contexts, endings in corpus.batches(corpus.endings, _SCORING_BATCH_SIZE, limit):
             yield contexts.to(device), endings.to(device)
 
     def _search(self, contexts: Tensor, beams: int) -> Tensor:
-        how = self._settings.decoding
-        rules = how.length_penalty, how.guidance, how.no_repeat
-        best = beam_search(self._legible, contexts, beams, self._length, *rules)
+        decoding = self._settings.decoding
+        rules = decoding.length_penalty, decoding.guidance, decoding.no_repeat
+        best = beam_search(self._policy_without_unk, contexts, beams, self._max_length, *rules)
         return best.tokens * best.scores.isfinite()[..., None]
 
     def _sample(self, contexts: Tensor, rng_keys: Tensor, sampling: Sampling) -> Tensor:
         repeated = contexts.repeat_interleave(len(rng_keys) // len(contexts), dim=0)
-        endings = self._sampler.sample(repeated, rng_keys, 0, self._length, sampling).endings
-        return endings.long().view(len(contexts), -1, self._length)
-
-    @torch.no_grad()
-    def _score(self, contexts: Tensor, endings: Tensor, wanted: bool) -> list[list[float | None]]:
-        if self._discriminator is None or not wanted:
-            return [[None] * endings.shape[1]] * len(endings)
-        return list(
-            human_probability(self._discriminator(split_sentences(contexts), endings)).tolist()
-        )
+        endings = self._sampler.sample(repeated, rng_keys, 0, self._max_length, sampling).endings
+        return endings.long().view(len(contexts), -1, self._max_length)
 
 
 def _rng_keys(contexts: Sequence[Sentences], count: int, seed: int) -> Tensor:
-    """From the text, so that a context's endings do not depend on its neighbours."""
+    """Derives seeds from the text, so that a context's endings do not depend on its batch."""
     return torch.tensor([derive_seed(seed, n, *story) for story in contexts for n in range(count)])

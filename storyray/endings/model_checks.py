@@ -26,10 +26,10 @@ from storyray.models.huggingface.tokenizer import find_special_tokens, load_pret
 from storyray.models.inference import Sampler, Scorer
 from storyray.models.policy import Sampling
 
-_LAYERS, _WIDTH = 2, 64  # of a miniature
+_MINIATURE_LAYERS, _MINIATURE_WIDTH = 2, 64
 _CONTEXTS = [[START, FIRST_WORD + 5, FIRST_WORD + 6, END]]
 _ENDINGS = [[FIRST_WORD + 7, END]]
-_FAILURES = (AssertionError, AttributeError, LookupError, RuntimeError, TypeError, ValueError)
+_MODEL_ERRORS = (AssertionError, AttributeError, LookupError, RuntimeError, TypeError, ValueError)
 
 
 def check_models(settings: EndingSettings) -> None:
@@ -46,7 +46,7 @@ def check_models(settings: EndingSettings) -> None:
             try:
                 if name is not None:
                     check(name, settings, hardware)
-            except _FAILURES as error:
+            except _MODEL_ERRORS as error:
                 cures = ["Choose another model"]
                 cures += ["try precision=float32"] * (hardware.dtype != torch.float32)
                 if check is _check_generator and settings.generator.lora_rank:
@@ -59,7 +59,7 @@ def check_models(settings: EndingSettings) -> None:
 
 def require_reach(settings: EndingSettings, reach: int) -> None:
     """Refuses a context and an ending that together pass the `reach` of the generator."""
-    ending = settings.data.max_ending_tokens or 2  # the least that it can be fitted to
+    ending = settings.data.max_ending_tokens or 2  # 2 is the shortest fitted length
     if settings.data.max_context_tokens + ending >= reach:
         raise StoryrayError(
             f"{settings.generator.pretrained} reads at most {reach} tokens, of a context and its "
@@ -68,19 +68,21 @@ def require_reach(settings: EndingSettings, reach: int) -> None:
 
 
 def _precision(settings: EndingSettings) -> str:
-    """What `auto` will come to, on this machine or on the GPUs that the run asks for."""
+    """Resolves `auto`, for this machine or for the GPUs that the run asks for."""
     roles = settings.resources.trainers, settings.resources.samplers, settings.resources.scorers
-    lowered = any(role.gpus for role in roles) or Hardware.detect().dtype == torch.bfloat16
-    return "bfloat16" if settings.precision == "auto" and lowered else settings.precision
+    fast_in_bfloat16 = any(role.gpus for role in roles) or Hardware.detect().dtype == torch.bfloat16
+    return "bfloat16" if settings.precision == "auto" and fast_in_bfloat16 else settings.precision
 
 
 def _check_generator(name: str, settings: EndingSettings, hardware: Hardware) -> None:
     require_reach(settings, max_positions(load_config(name, CAUSAL)))
-    outline, rank = load_model(name, CAUSAL, device="meta"), settings.generator.lora_rank
-    find_special_tokens(name, outline, load_pretrained_tokenizer(name))
-    model = make_trainable(_miniature(outline), rank)
+    meta_model, rank = load_model(name, CAUSAL, device="meta"), settings.generator.lora_rank
+    find_special_tokens(name, meta_model, load_pretrained_tokenizer(name))
+    model = make_trainable(_miniature(meta_model), rank)
     policy = as_policy(
-        Transformer(model, SpecialTokens(_WIDTH, 1, 1, []), BaseModelRef(name, None, "", rank))
+        Transformer(
+            model, SpecialTokens(_MINIATURE_WIDTH, 1, 1, []), BaseModelRef(name, None, "", rank)
+        )
     )
     contexts = torch.tensor(_CONTEXTS)
     with hardware.autocast():
@@ -95,27 +97,27 @@ def _check_encoder(name: str, settings: EndingSettings, hardware: Hardware) -> N
     scorer.scores(torch.tensor(_CONTEXTS), torch.tensor([_ENDINGS]))
 
 
-def _miniature(outline: Any) -> Any:
-    """The first layers of a model, with random weights, few tokens and narrow feed-forward parts.
+def _miniature(meta_model: Any) -> Any:
+    """Builds a model's first layers with random weights, few tokens and narrow MLPs.
 
-    It runs the same code as the whole model does.
+    The miniature runs the same code as the whole model, in a fraction of its memory.
     """
     with torch.device("meta"):
-        model = blank_model(_narrowed(serialize_config(outline)), CAUSAL)
+        model = blank_model(_narrow_config(serialize_config(meta_model)), CAUSAL)
     depth = model.config.get_text_config().num_hidden_layers
-    stacks = (each for each in model.modules() if isinstance(each, nn.ModuleList))
-    for layers in [each for each in stacks if len(each) == depth][:1]:
-        del layers[_LAYERS:]
+    stacks = (module for module in model.modules() if isinstance(module, nn.ModuleList))
+    for layers in [module for module in stacks if len(module) == depth][:1]:
+        del layers[_MINIATURE_LAYERS:]
     model.to_empty(device="cpu").init_weights()
     return model
 
 
-def _narrowed(config: dict[str, Any]) -> dict[str, Any]:
+def _narrow_config(config: dict[str, Any]) -> dict[str, Any]:
     narrow = {
-        key: min(value, _WIDTH) if key != "pad_token_id" else min(value, 1)
+        key: min(value, _MINIATURE_WIDTH) if key != "pad_token_id" else min(value, 1)
         for key, value in config.items()
         if isinstance(value, int)
         and key.startswith(("vocab_size", "pad_token_id", "intermediate_size", "moe_intermediate"))
     }
-    nested = {key: _narrowed(part) for key, part in config.items() if isinstance(part, dict)}
+    nested = {key: _narrow_config(part) for key, part in config.items() if isinstance(part, dict)}
     return config | nested | narrow

@@ -1,4 +1,4 @@
-"""A run's trained networks. The LSTMs need only torch and safetensors, as on a bare GPU host."""
+"""Saves and loads a run's models. The LSTMs need only torch and safetensors."""
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
@@ -20,16 +20,18 @@ from storyray.storage import StoragePath
 if TYPE_CHECKING:
     from storyray.data.tokenizer import Tokenizer
 
-
 Stage = Literal["mle", "adversarial"]
 STAGES: tuple[Stage, ...] = get_args(Stage)
 
-_BITS = torch.arange(8, dtype=torch.uint8)
+_BITS = torch.arange(8, dtype=torch.uint8)  # the mask of banned tokens is stored as packed bits
 
 
 @dataclass(frozen=True)
 class ModelStore:
-    """The `mle` stage has the pre-trained generator and discriminator; `adversarial`, the final."""
+    """The model files of a run, with a generator and a discriminator for each stage.
+
+    The `mle` stage has the pre-trained pair, and the `adversarial` stage has the final pair.
+    """
 
     run: StoragePath
 
@@ -43,7 +45,7 @@ class ModelStore:
         return [stage for stage in STAGES if self.generator_file(stage).exists()]
 
     def choose_stage(self, wanted: str | None = None) -> Stage:
-        """`wanted`, or else the last stage that has finished."""
+        """Returns `wanted`, or by default the last finished stage. Raises if it is not there."""
         if wanted is not None and wanted not in STAGES:
             raise StoryrayError(f"There is no stage '{wanted}'. Choose {' or '.join(STAGES)}.")
         for stage in reversed(self.finished_stages()):
@@ -85,7 +87,7 @@ class ModelStore:
             return adapters.as_policy(adapters.untuned_transformer(notes))
 
     def save_discriminator(self, stage: Stage, network: Discriminator) -> None:
-        """Whole, with any encoder and tokenizer of its own."""
+        """Saves the whole discriminator, with its own encoder and tokenizer if it has them."""
         write_tensors(self.discriminator_file(stage), network.stored(), network.notes())
 
     def load_discriminator(self, stage: Stage) -> Discriminator:
@@ -109,15 +111,15 @@ class ModelStore:
         from storyray.data.tokenizer import read_tokenizer
         from storyray.models.discriminators.text import TextDiscriminator
 
-        own = read_tokenizer(notes["tokenizer"])
-        reader: HierarchicalDiscriminator
+        tokenizer = read_tokenizer(notes["tokenizer"])
+        network: HierarchicalDiscriminator
         if "encoder" in notes:
             from storyray.models.discriminators.encoder import EncoderDiscriminator
 
-            reader = EncoderDiscriminator.blank(notes["encoder"], own)
+            network = EncoderDiscriminator.blank(notes["encoder"], tokenizer)
         else:
-            reader = LstmDiscriminator(DiscriminatorShape(**notes["shape"]))
-        return TextDiscriminator(reader, self.load_tokenizer(), own)
+            network = LstmDiscriminator(DiscriminatorShape(**notes["shape"]))
+        return TextDiscriminator(network, self.load_tokenizer(), tokenizer)
 
     def save_contexts(self, contexts: Tensor) -> None:
         """Keeps tokenised test contexts beside the networks, for hosts that have no tokenizer."""

@@ -1,4 +1,4 @@
-"""A run of the ending generator."""
+"""A run folder of the ending generator, and the preparation of its data."""
 
 import json
 import logging
@@ -34,16 +34,19 @@ class EndingRun(Run[EndingSettings, Splits]):
         return ModelStore(self.path)
 
     def held_out(self, split: str) -> list[list[str]]:
+        """Returns the stories that are scored for `split`, which is `validation` or `test`."""
         stories = read_story_lines(self.path / "data" / f"{split}.jsonl")
-        return [each["sentences"] for each in stories if not each.get("spare")]
+        return [story["sentences"] for story in stories if not story.get("spare")]
 
     @property
     def space(self) -> WordSpace:
+        """The word vectors that were learned from the training stories."""
         tensors, notes = read_tensors(self.path / "data" / "space.safetensors")
         return WordSpace(notes["words"], tensors["vectors"].float().numpy())
 
     @property
     def seen(self) -> SeenSentences:
+        """Hashes of the training sentences, to detect copies of them."""
         tensors, _ = read_tensors(self.path / "data" / "seen.safetensors")
         return SeenSentences(tensors["hashes"].numpy())
 
@@ -59,6 +62,7 @@ class EndingRun(Run[EndingSettings, Splits]):
     def prepare(
         self, stories: Stories, settings: EndingSettings, source: Self | None
     ) -> tuple[Splits, EndingSettings]:
+        """Tokenises the stories, fits the ending length, and saves what evaluation will need."""
         earlier = self if self.exists else source
         tokenizer = _new_tokenizer(stories, settings) if earlier is None else earlier.tokenizer
         splits = stories.encode(tokenizer)
@@ -77,13 +81,13 @@ class EndingRun(Run[EndingSettings, Splits]):
                 config = loading.load_config(settings.generator.pretrained, loading.CAUSAL)
                 model_checks.require_reach(settings, loading.max_positions(config))
         if not self.exists:
-            self._keep_held_out(stories, splits, tokenizer, settings.data.max_context_tokens)
-            self._keep_summary(*((source.space, source.seen) if source else stories.describe()))
+            self._save_held_out(stories, splits, tokenizer, settings.data.max_context_tokens)
+            self._save_summary(*((source.space, source.seen) if source else stories.describe()))
         log.info(f"{stories.summary} {len(tokenizer)} tokens.")
-        _count_cuts(splits, settings)
+        _log_truncation(splits, settings)
         return splits, settings
 
-    def _keep_held_out(
+    def _save_held_out(
         self, stories: Stories, splits: Splits, tokenizer: Tokenizer, context_limit: int
     ) -> None:
         write_atomically(self.path / "tokenizer.json", tokenizer.serialized)
@@ -95,8 +99,8 @@ class EndingRun(Run[EndingSettings, Splits]):
         test = splits.test.corpus
         self.models.save_contexts(test.contexts(test.endings[:256], context_limit))
 
-    def _keep_summary(self, space: WordSpace, seen: SeenSentences) -> None:
-        """What evaluation needs to know of the training stories, whose text is not kept."""
+    def _save_summary(self, space: WordSpace, seen: SeenSentences) -> None:
+        """Saves what evaluation needs of the training stories, whose text is not kept."""
         vectors, hashes = torch.from_numpy(space.vectors).half(), torch.from_numpy(seen.hashes)
         data = self.path / "data"
         write_tensors(data / "space.safetensors", {"vectors": vectors}, {"words": space.words})
@@ -111,12 +115,12 @@ def _new_tokenizer(stories: Stories, settings: EndingSettings) -> Tokenizer:
     return load_pretrained_tokenizer(settings.generator.pretrained)
 
 
-def _count_cuts(splits: Splits, settings: EndingSettings) -> None:
+def _log_truncation(splits: Splits, settings: EndingSettings) -> None:
     train, limits = splits.train, settings.data
     for part, lengths, name in (
         ("contexts", train.context_lengths(train.endings), "max_context_tokens"),
         ("endings", train.lengths(train.endings), "max_ending_tokens"),
     ):
         limit = getattr(limits, name)
-        if cut := int((lengths > limit).sum()):
-            log.info(f"{cut} training {part} are cut to {limit} tokens (data.{name}).")
+        if count := int((lengths > limit).sum()):
+            log.info(f"{count} training {part} are cut to {limit} tokens (data.{name}).")

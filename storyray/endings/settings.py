@@ -12,21 +12,21 @@ from storyray.config.settings import LoggingSettings, Settings, TimeoutSettings
 
 class GeneratorSettings(Section):
     pretrained: str | None = Field(None, min_length=1)
-    """A causal language model's name or folder, in place of the LSTM that the rest describe."""
+    """The name or folder of a causal language model, to tune in place of the LSTM."""
     lora_rank: int | None = Field(None, ge=1, le=1024)
     """Tune the pretrained model through LoRA adapters of this rank. null tunes all of it."""
     embedding: int = Field(256, ge=1, le=4096)
-    """Width of the embedding, which is also the output layer."""
+    """The width of the LSTM's embedding, which is tied to its output layer."""
     hidden: int = Field(256, ge=1, le=4096)
-    """Width of the encoder and the decoder."""
+    """The width of the LSTM's encoder and decoder."""
     shared: bool = True
-    """Read and write with one LSTM. The paper has an encoder and a decoder apart."""
+    """Use one LSTM as both encoder and decoder. The paper has two."""
     attention: bool = True
     """Let the decoder attend to the context."""
     copying: bool = True
     """Let the decoder copy tokens, such as an unseen name, from the context."""
     dropout: float = Field(0.1, ge=0, lt=1)
-    """Applied whenever the generator learns from human text."""
+    """The dropout rate whenever the generator trains on human text."""
 
     _resolve = field_validator("pretrained")(model_name)
 
@@ -39,73 +39,73 @@ class GeneratorSettings(Section):
 
 class MleSettings(Section):
     steps: int = Field(6000, ge=1)
-    """Updates of maximum likelihood."""
+    """The number of maximum-likelihood updates."""
     max_epochs: float = Field(20, gt=0)
-    """Stop sooner than `steps` after this many passes, so that a small corpus is not memorised."""
+    """Stop before `steps` after this many epochs, so that a small corpus is not memorised."""
     batch_size: int = Field(32, ge=1)
-    """Stories in an update, over all trainers."""
+    """The number of stories in an update, over all trainers."""
     learning_rate: float = Field(3e-3, gt=0)
-    """The peak. It rises over the first 3% of the steps and falls to zero over the last half."""
+    """The peak rate. It warms up over the first 3% of steps and decays to 0 over the last half."""
     weight_decay: float = Field(0.05, ge=0)
-    """AdamW's decoupled decay."""
+    """AdamW's decoupled weight decay."""
     every_sentence: bool = True
     """Learn every sentence from those before it, not only the last. Needs `generator.shared`."""
     without_context: float = Field(0.15, ge=0, lt=1)
-    """The share of endings learned with no context, which teaches p(ending) as well."""
+    """The share of endings that are trained with no context, so that it also learns p(ending)."""
     sampled_tokens: int | None = Field(1024, ge=1)
-    """Tokens, beside a batch's own, that stand for the vocabulary in the softmax. null is all."""
+    """The negatives of the sampled softmax, beside a batch's own tokens. null is a full softmax."""
 
 
 class DiscriminatorSettings(Section):
     encoder: str | None = Field(None, min_length=1)
-    """A sentence encoder's name or folder, in place of `embedding`, `hidden` and `echoes`."""
+    """The name or folder of a sentence encoder. It replaces `embedding`, `hidden` and `echoes`."""
     encoder_rate: float = Field(0.1, ge=0, le=1)
-    """The encoder's learning rate, as a share of the rest's. With 0 it is frozen."""
+    """The encoder's learning rate, as a share of the discriminator's. 0 freezes the encoder."""
     embedding: int | None = Field(None, ge=1, le=4096)
-    """Width of a fresh embedding. By default a copy of an LSTM generator's, or else `hidden`."""
+    """The width of a new embedding. null copies an LSTM generator's, or else uses `hidden`."""
     hidden: int = Field(128, ge=1, le=4096)
-    """Width of the word and sentence levels."""
+    """The width of the word-level and sentence-level layers."""
     echoes: bool = True
-    """Mark the tokens of an ending that its context has, and those that it repeats."""
+    """Add features that mark the tokens which an ending copies from its context, or repeats."""
     dropout: float = Field(0.1, ge=0, lt=1)
-    """Applied to the embedding."""
+    """The dropout rate of the embedding."""
     mismatched: float = Field(0.3, ge=0, lt=1)
     """The share of the negatives' weight that goes to human endings of other stories."""
     steps: int = Field(1000, ge=1)
-    """Updates of pre-training."""
+    """The number of pre-training updates."""
     batch_size: int = Field(64, ge=1)
-    """Contexts in an update, over all trainers, here and in the adversarial phase."""
+    """The number of contexts in an update, over all trainers, here and in the adversarial phase."""
     learning_rate: float = Field(2e-3, gt=0)
-    """The peak of pre-training, on the same schedule as maximum likelihood."""
+    """The peak rate of pre-training, on the same schedule as `mle.learning_rate`."""
 
     _resolve = field_validator("encoder")(model_name)
 
 
 class AdversarialSettings(Section):
     steps: int = Field(300, ge=1)
-    """Rounds of `d_steps` and then `g_steps`."""
+    """The number of rounds, each of `d_steps` and then `g_steps` updates."""
     d_steps: int = Field(1, ge=0)
-    """Discriminator updates in a round. With 0 it stays as pre-trained."""
+    """The number of discriminator updates in a round. 0 freezes the discriminator."""
     g_steps: int = Field(1, ge=1)
-    """Generator updates in a round."""
+    """The number of generator updates in a round."""
     credit: Literal["token", "stride", "group"] = "token"
-    """Rollouts after every token; after every `stride` tokens; or none, and `group` endings."""
+    """Rollouts after each token (SeqGAN), after each `stride`, or none, with a `group` (RLOO)."""
     rollouts: int = Field(8, ge=1, le=4096)
-    """M: Monte Carlo completions behind each token's reward."""
+    """The number of Monte Carlo rollouts that a token's reward averages: the paper's M."""
     stride: int = Field(4, ge=1, le=256)
-    """With credit=stride, the tokens that share one reward."""
+    """With credit=stride, the number of tokens that share one reward."""
     group: int = Field(4, ge=2, le=256)
-    """With credit=group, the endings to each context. Each is compared with the others' mean."""
+    """With credit=group, the endings per context. Each one's baseline is the others' mean."""
     batch_size: int = Field(32, ge=1)
-    """Endings in a generator update, over all trainers."""
+    """The number of endings in a generator update, over all trainers."""
     learning_rate: float = Field(1e-4, gt=0)
-    """The generator's."""
+    """The generator's learning rate."""
     discriminator_learning_rate: float = Field(3e-4, gt=0)
-    """The discriminator's."""
+    """The discriminator's learning rate in this phase."""
     temperature: float = Field(1.0, ge=0.1, le=10)
-    """Of the policy that is sampled, completed and trained."""
+    """The policy's temperature, in sampling, in rollouts and in the loss."""
     baseline: Literal["prefix", "running_mean"] = "prefix"
-    """What a token's reward is compared with: the fork's before it, or its position's mean."""
+    """What is subtracted from a reward: the previous prefix's, or its position's running mean."""
     reward_scale: float = Field(1.0, ge=0)
     """The reward's weight against `teacher_forcing` and `kl`."""
     teacher_forcing: float = Field(0.0, ge=0)
@@ -113,21 +113,21 @@ class AdversarialSettings(Section):
     kl: float = Field(0.0, ge=0)
     """The weight of the KL divergence from the maximum-likelihood generator."""
     shuffle_rewards: bool = False
-    """The control: deal the advantages out at random among a trainer's tokens."""
+    """Run a control: shuffle the advantages among each trainer's tokens."""
     max_lag: int = Field(0, ge=0, le=16)
-    """Generator updates by which a batch may be out of date. 0 is synchronous and repeatable."""
+    """The staleness allowed to a batch, in generator updates. 0 is synchronous and repeatable."""
     max_importance: float = Field(2.0, ge=1)
-    """Where a token's importance weight is cut off."""
+    """The cap on a token's importance weight, which corrects for a stale batch."""
     check_every: int = Field(50, ge=1)
-    """Steps between checks of perplexity, diversity and the discriminator on validation stories."""
+    """The steps between validations, which check perplexity, diversity and the discriminator."""
     max_drift: float = Field(1.5, gt=1)
     """A model fails its check when its perplexity is this many times the MLE model's."""
     keep: Literal["best", "last"] = "best"
-    """Save the best model that passed its check, or the last whatever became of it."""
+    """Save the best model that passed its check, or the last model even if it failed."""
 
     @property
     def completions(self) -> int:
-        """At each fork, under `credit`."""
+        """The number of rollouts from each prefix, which is 0 with credit=group."""
         return 0 if self.credit == "group" else self.rollouts
 
     @property
@@ -136,7 +136,7 @@ class AdversarialSettings(Section):
 
     @property
     def group_size(self) -> int:
-        """To each context."""
+        """The number of endings that are sampled for each context."""
         return self.group if self.credit == "group" else 1
 
     @model_validator(mode="after")
@@ -148,7 +148,7 @@ class AdversarialSettings(Section):
         return self
 
     @model_validator(mode="after")
-    def _scale_has_a_counterweight(self) -> Self:
+    def _reward_scale_has_an_effect(self) -> Self:
         if self.reward_scale != 1 and self.teacher_forcing == 0 and self.kl == 0:
             raise ValueError(
                 "reward_scale weighs the reward against teacher_forcing and kl, and both are 0, "
@@ -159,13 +159,13 @@ class AdversarialSettings(Section):
 
 class DecodingSettings(Section):
     beams: int = Field(1, ge=1, le=256)
-    """Beams of `generate` when it does not sample. 1 is greedy."""
+    """The beam width of `generate` when it does not sample. 1 is greedy."""
     length_penalty: float = Field(1.0, ge=0)
     """Beams are ranked by log-probability over length to this power."""
     guidance: float = Field(0.0, ge=0, le=10)
-    """How far search favours the tokens that the context makes likelier."""
+    """The MMI weight: how much search favours the tokens that the context makes likelier."""
     no_repeat: int | None = Field(None, ge=2, le=256)
-    """Search never writes the same run of this many tokens twice in an ending."""
+    """Search never repeats an n-gram of this many tokens in an ending."""
 
     @property
     def searches_greedily(self) -> bool:
@@ -174,13 +174,13 @@ class DecodingSettings(Section):
 
 class RoleSettings(Section):
     count: int = Field(1, ge=1)
-    """Processes in this role."""
+    """The number of processes in this role."""
     cpus: float | None = Field(None, ge=0)
-    """Ray CPUs for each. By default fitted to the cluster."""
+    """The Ray CPUs for each process. By default they are fitted to the cluster."""
     gpus: float | None = Field(None, ge=0, le=1)
-    """The share of a GPU for each. By default fitted to the cluster; 0 keeps it on the CPU."""
+    """The share of a GPU for each process. By default it is fitted to the cluster; 0 uses none."""
     threads: int | None = Field(None, ge=1)
-    """Torch threads for each. By default fitted to its CPUs."""
+    """The torch threads for each process. By default they are fitted to its CPUs."""
 
     @model_validator(mode="after")
     def _cpus_are_whole_above_one(self) -> Self:
@@ -194,7 +194,7 @@ class ResourceSettings(TimeoutSettings):
     samplers: RoleSettings = RoleSettings()
     scorers: RoleSettings = RoleSettings()
     max_failures: int = Field(3, ge=0)
-    """Times that training restarts from its checkpoint after a trainer dies."""
+    """How many times training restarts from its checkpoint after a trainer dies."""
 
 
 class EndingSettings(Settings):
@@ -207,7 +207,7 @@ class EndingSettings(Settings):
     system: Literal["endings"] = "endings"
     """What the recipe trains."""
     seed: int = Field(0, ge=0)
-    """Behind every random choice but the held-out split, which depends on the text alone."""
+    """The seed of every random choice but the held-out split, which depends on the text alone."""
     precision: Literal["auto", "bfloat16", "float32"] = "auto"
     """`auto` is bfloat16 where the hardware is fast at it. Saved weights are always float32."""
     data: DataSettings = DataSettings()
@@ -223,37 +223,41 @@ class EndingSettings(Settings):
 
     @property
     def own_rewards(self) -> dict[str, EndingReward]:
-        return {name: each for name, each in self.rewards.items() if name != DISCRIMINATOR}
+        return {name: reward for name, reward in self.rewards.items() if name != DISCRIMINATOR}
 
     @property
     def unused(self) -> dict[str, str]:
-        """The settings that others leave with no effect, each with the reason."""
+        """The settings that have no effect given the others, each with the reason."""
         credit, encoder = self.adversarial.credit, self.discriminator.encoder
         keys = {"token": ["stride", "group"], "stride": ["group"]}.get(
             credit, ["rollouts", "stride", "baseline"]
         )
-        found = {f"adversarial.{key}": f"adversarial.credit is {credit}" for key in keys}
+        reasons = {f"adversarial.{key}": f"adversarial.credit is {credit}" for key in keys}
         if self.generator.pretrained:
             sizes = self.generator.model_dump(exclude={"pretrained", "lora_rank"})
-            found |= {f"generator.{key}": "the generator is pretrained" for key in sizes}
+            reasons |= {f"generator.{key}": "the generator is pretrained" for key in sizes}
         if not encoder:
-            return found | {"discriminator.encoder_rate": "discriminator.encoder is null"}
+            return reasons | {"discriminator.encoder_rate": "discriminator.encoder is null"}
         if self.generator.pretrained:
-            found |= {f"tokenizer.{key}": "both models bring their own" for key in ("kind", "size")}
+            reasons |= {
+                f"tokenizer.{key}": "both models bring their own" for key in ("kind", "size")
+            }
         keys = ["embedding", "hidden", "echoes"]
-        return found | {f"discriminator.{key}": "discriminator.encoder is set" for key in keys}
+        return reasons | {f"discriminator.{key}": "discriminator.encoder is set" for key in keys}
 
     @field_validator("rewards")
     @classmethod
-    def _include_the_discriminator(cls, given: dict[str, EndingReward]) -> dict[str, EndingReward]:
-        own = dict(given)
-        judge = own.pop(DISCRIMINATOR, EndingReward())
+    def _include_the_discriminator(
+        cls, rewards: dict[str, EndingReward]
+    ) -> dict[str, EndingReward]:
+        own = dict(rewards)
+        discriminator = own.pop(DISCRIMINATOR, EndingReward())
         check_rewards(own)
-        if judge != EndingReward(weight=judge.weight):
+        if discriminator != EndingReward(weight=discriminator.weight):
             raise ValueError(f"rewards.{DISCRIMINATOR} takes only a weight")
-        if not any(each.weight for each in (judge, *own.values())):
+        if not any(reward.weight for reward in (discriminator, *own.values())):
             raise ValueError("Every reward has weight 0, so there is nothing to learn from")
-        return {DISCRIMINATOR: judge, **own}
+        return {DISCRIMINATOR: discriminator, **own}
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:

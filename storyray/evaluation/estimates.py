@@ -1,4 +1,4 @@
-"""Figures with their uncertainty, in a form that pairs: a jackknife pseudo-value a story."""
+"""Metrics with confidence intervals and paired tests, from one jackknife pseudo-value per story."""
 
 import math
 import sys
@@ -25,15 +25,17 @@ NON_NEGATIVE: Limits = (0, UNLIMITED[1])
 
 @dataclass(frozen=True)
 class Estimate:
+    """A metric's value, with the per-story samples that give its uncertainty."""
+
     value: float
     stories: list[float]
-    """Pseudo-values, whose mean varies as `value` does. For a mean they are its terms."""
+    """Each story's jackknife pseudo-value. For a mean, these are simply the terms."""
     kind: Literal["share", "flips", "other"] = "other"
-    """A share of stories, and the difference of two shares (`flips`), have exact methods."""
+    """A proportion (`share`) and a paired difference of two (`flips`) have their own tests."""
     seeds: list[list[float]] = field(default_factory=list)
-    """Further samples that it varies with: the values of each set of runs pooled into it."""
+    """Other independent samples that add variance, such as the values of pooled seeds."""
     limits: Limits = UNLIMITED
-    """The range of values that the figure can take. Its interval stays inside."""
+    """The range of the metric. Its interval is clipped to this."""
 
     @classmethod
     def mean(cls, values: ArrayLike, limits: Limits = UNLIMITED) -> "Estimate":
@@ -49,7 +51,10 @@ class Estimate:
     def of_sums(
         cls, statistic: Callable[[Sums], Any], rows: ArrayLike, limits: Limits = UNLIMITED
     ) -> "Estimate":
-        """A function of the sums of `rows` [stories, K], which it is given as [K, ...]."""
+        """Jackknifes a statistic of the column sums of `rows`, which is [stories, K].
+
+        `statistic` is called on the totals, [K], and on all the leave-one-out totals, [K, stories].
+        """
         table = np.asarray(rows, float)
         count, totals = len(table), table.sum(0)
         value = float(statistic(totals))
@@ -60,7 +65,7 @@ class Estimate:
 
     @classmethod
     def pooled(cls, runs: Sequence["Estimate"]) -> "Estimate":
-        """The mean of runs on the same stories. It is as uncertain as both stories and seeds."""
+        """Averages runs on the same stories, counting the variance of both stories and seeds."""
         values = [run.value for run in runs]
         if all(run == runs[0] for run in runs):
             return runs[0]
@@ -68,36 +73,39 @@ class Estimate:
         return cls(float(np.mean(values)), stories.tolist(), "other", [values], runs[0].limits)
 
     @classmethod
-    def unpaired(cls, ours: Sequence[float], theirs: Sequence[float], limits: Limits) -> "Estimate":
-        """The difference of two means over different stories, for Welch's test."""
-        difference = float(np.mean(ours) - np.mean(theirs))
-        return cls(difference, list(ours), "other", [list(theirs)], _of_difference(limits, limits))
+    def unpaired(cls, left: Sequence[float], right: Sequence[float], limits: Limits) -> "Estimate":
+        """Returns the difference of two means over different stories, for Welch's test."""
+        difference, limits = (
+            float(np.mean(left) - np.mean(right)),
+            _difference_limits(limits, limits),
+        )
+        return cls(difference, list(left), "other", [list(right)], limits)
 
     def __sub__(self, other: "Estimate") -> "Estimate":
-        """Story by story, so that what makes a story hard for both cancels."""
+        """Subtracts story by story, so that the difficulty of each story cancels."""
         return Estimate(
             self.value - other.value,
-            [ours - theirs for ours, theirs in zip(self.stories, other.stories, strict=True)],
+            [left - right for left, right in zip(self.stories, other.stories, strict=True)],
             "flips" if self.kind == other.kind == "share" else "other",
             self.seeds + other.seeds,
-            _of_difference(self.limits, other.limits),
+            _difference_limits(self.limits, other.limits),
         )
 
     @property
     def interval(self) -> tuple[float, float] | None:
-        """95%: Wilson's for a share, and otherwise Student's. One story gives none."""
+        """The 95% interval: Wilson's for a share, else Student's. It is None for one story."""
         count = len(self.stories)
         if self.kind == "share":
             z2 = float(stats.norm.ppf(1 - ALPHA / 2)) ** 2 / count
             centre = self.value + z2 / 2
-            reach = math.sqrt(z2 * self.value * (1 - self.value) + z2**2 / 4)
-            low, high = (centre - reach) / (1 + z2), (centre + reach) / (1 + z2)
+            margin = math.sqrt(z2 * self.value * (1 - self.value) + z2**2 / 4)
+            low, high = (centre - margin) / (1 + z2), (centre + margin) / (1 + z2)
             return 0.0 if self.value == 0 else low, 1.0 if self.value == 1 else high
         if count == 1:
             return None
-        error, freedom = self._error()
-        reach = float(stats.t.ppf(1 - ALPHA / 2, freedom)) * error
-        return max(self.value - reach, self.limits[0]), min(self.value + reach, self.limits[1])
+        error, dof = self._standard_error()
+        margin = float(stats.t.ppf(1 - ALPHA / 2, dof)) * error
+        return max(self.value - margin, self.limits[0]), min(self.value + margin, self.limits[1])
 
     @property
     def high(self) -> float:
@@ -108,23 +116,23 @@ class Estimate:
     def p(self) -> float | None:
         """The two-sided p-value against 0: McNemar's for shares, and otherwise a paired t-test's.
 
-        One story gives none.
+        It is None for one story.
         """
         if len(self.stories) == 1:
             return None
-        wins, losses = (sum(sign * story > 0 for story in self.stories) for sign in (1, -1))
         if self.kind == "flips":
+            wins, losses = (sum(sign * story > 0 for story in self.stories) for sign in (1, -1))
             return float(stats.binomtest(wins, wins + losses).pvalue) if wins + losses else 1.0
         if self.value == 0:
             return 1.0
-        error, freedom = self._error()
-        if error == 0:  # every story moved alike, and all that is known is which way
+        error, dof = self._standard_error()
+        if error == 0:  # all stories moved equally, so fall back on the sign test
             return 0.5 ** (len(self.stories) - 1)
-        return float(2 * stats.t.sf(abs(self.value) / error, freedom))
+        return float(2 * stats.t.sf(abs(self.value) / error, dof))
 
     @property
     def sign(self) -> int:
-        """Of a difference, or 0 when it is not significant."""
+        """The sign of a difference, or 0 if the difference is not significant."""
         return 0 if (p := self.p) is None or p >= ALPHA else 1 if self.value > 0 else -1
 
     def bounds(self) -> dict[str, float | None]:
@@ -133,30 +141,34 @@ class Estimate:
     def as_difference(self) -> dict[str, float | None]:
         return {"difference": self.value, **self.bounds(), "p": self.p}
 
-    def _error(self) -> tuple[float, float]:
-        """The standard error, and its degrees of freedom by Welch and Satterthwaite."""
+    def _standard_error(self) -> tuple[float, float]:
+        """Returns the standard error and its Welch-Satterthwaite degrees of freedom."""
         samples = [self.stories, *self.seeds]
-        parts = np.array([np.var(sample, ddof=1) / len(sample) for sample in samples])
-        if not parts.any():
+        variances = np.array([np.var(sample, ddof=1) / len(sample) for sample in samples])
+        if not variances.any():
             return 0.0, 1.0
-        freedoms = np.array([len(sample) - 1 for sample in samples])
-        return math.sqrt(parts.sum()), float(1 / ((parts / parts.sum()) ** 2 / freedoms).sum())
+        dofs = np.array([len(sample) - 1 for sample in samples])
+        return math.sqrt(variances.sum()), float(
+            1 / ((variances / variances.sum()) ** 2 / dofs).sum()
+        )
 
 
-def _of_difference(ours: Limits, theirs: Limits) -> Limits:
-    return max(ours[0] - theirs[1], UNLIMITED[0]), min(ours[1] - theirs[0], UNLIMITED[1])
+def _difference_limits(left: Limits, right: Limits) -> Limits:
+    return max(left[0] - right[1], UNLIMITED[0]), min(left[1] - right[0], UNLIMITED[1])
 
 
 Scores = dict[str, Estimate]
 
 
 def pooled(runs: Sequence[Scores]) -> Scores:
+    """Pools over seeds each metric that all the runs have."""
     shared = (key for key in runs[0] if all(key in run for run in runs))
     return {key: Estimate.pooled([run[key] for run in runs]) for key in shared}
 
 
-def less(ours: Scores, theirs: Scores) -> Scores:
-    return {key: estimate - theirs[key] for key, estimate in ours.items() if key in theirs}
+def less(left: Scores, right: Scores) -> Scores:
+    """Returns the paired difference of each metric that both sides have."""
+    return {key: estimate - right[key] for key, estimate in left.items() if key in right}
 
 
 def values_of(scores: Scores) -> dict[str, float]:

@@ -1,4 +1,4 @@
-"""The model card of an export: what it is, how to load it, its figures and its settings."""
+"""Writes an export's model card: what the model is, how to load it, its metrics and settings."""
 
 import re
 from collections.abc import Sequence
@@ -16,16 +16,16 @@ from storyray.runs.run import Run
 
 
 def model_card(run: Run[Any, Any], stage: str | None, findings: Findings | None) -> str:
-    """It has the run's last evaluation, if there is one, and measures nothing itself."""
-    pages = jinja2.Environment(
+    """Renders the card from `findings`, the run's last evaluation. It measures nothing itself."""
+    templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent / "pages"),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         keep_trailing_newline=True,
     )
-    pages.filters |= {"text": _as_text, "table": _as_table}
+    templates.filters |= {"text": _escape_markdown, "table": _markdown_table}
     settings = public_settings(run)
-    return pages.get_template("card.md").render(
+    return templates.get_template("card.md").render(
         settings=settings,
         recipe=to_yaml(settings),
         stage=stage,
@@ -35,10 +35,10 @@ def model_card(run: Run[Any, Any], stage: str | None, findings: Findings | None)
     )
 
 
-def _as_text(text: str) -> str:
+def _escape_markdown(text: str) -> str:
     return re.sub(r"([\\`*<>\[\]|&])", r"\\\1", printable(text))
 
 
-def _as_table(rows: Sequence[Sequence[str]]) -> str:
-    heading, *body = ([_as_text(cell) for cell in row] for row in rows)
+def _markdown_table(rows: Sequence[Sequence[str]]) -> str:
+    heading, *body = ([_escape_markdown(cell) for cell in row] for row in rows)
     return "\n".join(f"| {' | '.join(row)} |" for row in (heading, ["---"] * len(heading), *body))

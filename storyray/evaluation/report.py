@@ -1,4 +1,4 @@
-"""One page that needs no network and runs no script."""
+"""Renders the report: one HTML page that needs no network and runs no script."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,7 +10,7 @@ SIGNATURE = '<meta name="generator" content="storyray report">'
 
 
 def render(sections: Sequence[dict[str, Any]], headline: str | None = None) -> str:
-    pages = jinja2.Environment(
+    templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(
             [Path(__file__).parent / "pages", Path(__file__).parents[1]]
         ),
@@ -23,4 +23,4 @@ def render(sections: Sequence[dict[str, Any]], headline: str | None = None) -> s
     if len(sections) > 1:
         helped = sum(section["verdict"].helped == "yes" for section in sections)
         headline = f"Reinforcement learning helped in {helped} of these {len(sections)} set-ups."
-    return pages.get_template("report.html").render(headline=headline, sections=sections)
+    return templates.get_template("report.html").render(headline=headline, sections=sections)

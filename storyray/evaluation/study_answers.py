@@ -1,4 +1,4 @@
-"""Reading raters' sheets back, as spreadsheets save them."""
+"""Reads the sheets that raters filled in, in the forms in which spreadsheet programs save them."""
 
 import re
 import unicodedata
@@ -14,28 +14,28 @@ from storyray.data.layouts import plain_name
 from storyray.data.story import clean
 from storyray.errors import StoryrayError
 
-_READ = (".csv", ".tsv", ".txt", ".xlsx")
-_UNREAD = (".xls", ".xlsm", ".ods", ".numbers")
+_READABLE = (".csv", ".tsv", ".txt", ".xlsx")
+_UNREADABLE = (".xls", ".xlsm", ".ods", ".numbers")
 _MAX_WORKBOOK_MB, _MAX_COLUMNS, _HEADER_SEARCH_ROWS = 64, 256, 1000
 
-Row = tuple[str, list[str]]  # where it is, and its cells
+Row = tuple[str, list[str]]  # its origin (file and line) and its cells
+Cell = tuple[str, str, str, str]  # its origin, item, column and text
 Columns = Mapping[str, Callable[[str, str], str]]
-"""For each column of answers, what makes a standard answer of a cell and where it is."""
+"""Each answer column's parser. It takes a cell and its origin, and returns a normalised answer."""
 
 
-def read_answers(
-    items: Mapping[str, Columns], places: Sequence[Path]
-) -> dict[tuple[str, str], str]:
-    """The answer for each item and column that has one, from files and from folders of them."""
+def read_answers(items: Mapping[str, Columns], paths: Sequence[Path]) -> dict[tuple[str, str], str]:
+    """Reads files and folders of sheets. Returns the answers, keyed by item and column."""
     answers: dict[tuple[str, str], tuple[str, str]] = {}
-    asked = list(dict.fromkeys(column for columns in items.values() for column in columns))
-    for origin, item, column, text in (row for at in places for row in _answered(at, asked)):
+    answer_columns = list(dict.fromkeys(column for columns in items.values() for column in columns))
+    cells = (cell for path in paths for cell in _read_path(path, answer_columns))
+    for origin, item, column, text in cells:
         if item not in items:
             raise StoryrayError(
                 f"{origin}: this study has no item {item[:40]!r}. "
                 "Is the row a total, was the item changed, or is the sheet from another study?"
             )
-        # Sheets that were joined have one header over both kinds of item.
+        # Concatenated sheets may have one header for both kinds of item.
         column = column if column in items[item] else next(iter(items[item]))
         answer = items[item][column](text, origin)
         first, where = answers.setdefault((item, column), (answer, origin))
@@ -44,7 +44,7 @@ def read_answers(
                 f"{origin}: item {item} is answered {answer!r}, and {first!r} in {where}. "
                 "Each rater needs their own sheets, and only one version of each."
             )
-    return {asked: answer for asked, (answer, _) in answers.items()}
+    return {question: answer for question, (answer, _) in answers.items()}
 
 
 def whole_number(name: str, least: int, most: int, text: str, origin: str) -> str:
@@ -57,8 +57,8 @@ def whole_number(name: str, least: int, most: int, text: str, origin: str) -> st
 
 
 def one_of(choices: Sequence[str], text: str, origin: str) -> str:
-    named = {plain_name(choice): choice.lower() for choice in choices}
-    if (choice := named.get(plain_name(text).removeprefix("ending"))) is None:
+    by_name = {plain_name(choice): choice.lower() for choice in choices}
+    if (choice := by_name.get(plain_name(text).removeprefix("ending"))) is None:
         listed = f"{', '.join(choices[:-1])} or {choices[-1]}"
         raise StoryrayError(f"{origin}: the choice is {text[:40]!r}, not {listed}.")
     return choice
@@ -70,46 +70,50 @@ def word(text: str, origin: str) -> str:
     return clean(text, origin).casefold().strip(".,;:!\"'")[:40]
 
 
-def _answered(place: Path, asked: Sequence[str]) -> Iterator[tuple[str, str, str, str]]:
+def _read_path(path: Path, answer_columns: Sequence[str]) -> Iterator[Cell]:
     def is_known(column: str) -> bool:
-        return plain_name(column) in ("item", *asked)
+        return plain_name(column) in ("item", *answer_columns)
 
-    for file in _files(place):
+    for file in _sheet_files(path):
         try:
-            read = _workbook if file.suffix.lower() == ".xlsx" else _delimited
+            read = _workbook_tables if file.suffix.lower() == ".xlsx" else _delimited_tables
             if (first := next(tables := read(file, is_known), None)) is None:
                 raise StoryrayError(
-                    f"{file}: no header with the columns item, and {' or '.join(asked)}."
+                    f"{file}: no header with the columns item, and {' or '.join(answer_columns)}."
                 )
             for table in chain([first], tables):
-                yield from _answers_in(table, asked)
+                yield from _read_table(table, answer_columns)
         except OSError as error:
             raise StoryrayError(f"{file}: cannot be read ({error.strerror}).") from None
 
 
-def _files(place: Path) -> list[Path]:
-    files = [place]
-    if place.is_dir():
+def _sheet_files(path: Path) -> list[Path]:
+    files = [path]
+    if path.is_dir():
         files = [
             file
-            for file in sorted(place.rglob("*"))
-            if file.suffix.lower() in _READ + _UNREAD
+            for file in sorted(path.rglob("*"))
+            if file.suffix.lower() in _READABLE + _UNREADABLE
             and not file.name.lower().startswith((".", "~$", "instructions"))
         ]
     for file in files:
-        if file.suffix.lower() in _UNREAD:
+        if file.suffix.lower() in _UNREADABLE:
             raise StoryrayError(f"{file}: save it as CSV or .xlsx, and move this file away.")
     return files
 
 
-def _answers_in(table: Iterator[Row], asked: Sequence[str]) -> Iterator[tuple[str, str, str, str]]:
-    """`table` starts with its header."""
+def _read_table(table: Iterator[Row], answer_columns: Sequence[str]) -> Iterator[Cell]:
+    """Yields the filled answer cells of `table`, whose first row is its header."""
     where, header = next(table)
     names = [plain_name(cell) for cell in header]
-    answers = [place for place, name in enumerate(names) if name in asked]
-    if names.count("item") != 1 or not answers or len(answers) > len(set(names) & set(asked)):
+    answers = [index for index, name in enumerate(names) if name in answer_columns]
+    if (
+        names.count("item") != 1
+        or not answers
+        or len(answers) > len(set(names) & set(answer_columns))
+    ):
         raise StoryrayError(
-            f"{where}: a sheet needs one column item, and one {' or '.join(asked)}."
+            f"{where}: a sheet needs one column item, and one {' or '.join(answer_columns)}."
         )
     for origin, row in table:
         cells = [unicodedata.normalize("NFKC", cell).strip().lstrip("'\ufeff") for cell in row]
@@ -117,20 +121,22 @@ def _answers_in(table: Iterator[Row], asked: Sequence[str]) -> Iterator[tuple[st
         if any(cells[len(header) :]):
             raise StoryrayError(f"{origin}: the row has more cells than the header has columns.")
         item = cells[names.index("item")].upper()
-        # The header of a sheet of the other kind may come in between, too.
+        # Concatenated sheets may also repeat this header, or have that of another kind of sheet.
         if not repeats_header(names, cells, origin) and plain_name(item) != "item":
-            yield from ((origin, item, names[at], cells[at]) for at in answers if cells[at])
+            yield from (
+                (origin, item, names[index], cells[index]) for index in answers if cells[index]
+            )
 
 
-def _delimited(file: Path, is_known: Callable[[str], bool]) -> Iterator[Iterator[Row]]:
-    # It does not matter what a code page did to the stories. `word` looks after the rest.
+def _delimited_tables(file: Path, is_known: Callable[[str], bool]) -> Iterator[Iterator[Row]]:
+    # Bytes that are not UTF-8 do no harm in the stories' text. In an answer they are refused.
     with file.open(encoding="utf-8-sig", errors="replace") as text:
         if header := find_header(text, str(file), is_known):
             first = (f"{file}, line {header.line}", header.columns)
             yield chain([first], read_rows(text, str(file), header))
 
 
-def _workbook(file: Path, is_known: Callable[[str], bool]) -> Iterator[Iterator[Row]]:
+def _workbook_tables(file: Path, is_known: Callable[[str], bool]) -> Iterator[Iterator[Row]]:
     import openpyxl
 
     with _reading_workbook(file), zipfile.ZipFile(file) as archive:
@@ -149,7 +155,7 @@ def _workbook(file: Path, is_known: Callable[[str], bool]) -> Iterator[Iterator[
 
 
 def _filled_rows(file: Path, sheet: Any) -> Iterator[Row]:
-    """The bounds keep one stray cell in a far corner from making billions of empty ones."""
+    """Yields the non-empty rows, within bounds: one far-off cell implies billions of empty ones."""
     with _reading_workbook(file):
         rows = sheet.iter_rows(max_row=2**20, max_col=_MAX_COLUMNS, values_only=True)
         for number, row in enumerate(rows, start=1):

@@ -13,7 +13,10 @@ from storyray.runs.files import write_atomically
 
 
 def shuffler(*contents: int | str) -> tuple[random.Random, str]:
-    """With the study's mark, so that another's sheets are refused and not scored by this key."""
+    """Returns a generator seeded by the study's contents, and a prefix for its item names.
+
+    The prefix lets scoring refuse the sheets of another study.
+    """
     study = derive_seed(*contents)
     return random.Random(study), f"K{study % 16**4:04X}"
 
@@ -22,7 +25,7 @@ def write_csv(path: Path, rows: Sequence[Sequence[str]]) -> None:
     text = io.StringIO()
     # Every cell is quoted, or a spreadsheet that splits at semicolons could find a formula in one.
     csv.writer(text, quoting=csv.QUOTE_ALL).writerows(rows)
-    write_atomically(path, text.getvalue().encode("utf-8-sig"))  # without the mark Excel guesses
+    write_atomically(path, text.getvalue().encode("utf-8-sig"))  # Excel needs the BOM
 
 
 def save_key(folder: Path, key: object) -> None:

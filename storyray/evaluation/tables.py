@@ -1,4 +1,4 @@
-"""How numbers are printed in progress lines, tables and reports."""
+"""Formats numbers for progress lines, tables and reports."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from storyray.evaluation.estimates import Estimate
 
 _LARGEST_IN_FULL = 1e9
-
 
 Rows = list[list[str]]
 _RESULTS = {
@@ -31,6 +30,8 @@ def format_number(value: float, spec: str) -> str:
 
 @dataclass(frozen=True)
 class Measure:
+    """How a metric is printed: its label, its decimal places, and a `scale` of 100 for percent."""
+
     label: str
     digits: int
     scale: int = 1
@@ -39,36 +40,39 @@ class Measure:
         return format_number(value * self.scale, f"{'+' if signed else ''}z.{self.digits}f")
 
     def cell(self, estimate: Estimate | None, signed: bool = False) -> str:
+        """Formats an estimate and its interval for a table."""
         if estimate is None:
             return ""
-        within = ", ".join(self.number(end, signed) for end in estimate.interval or ())
-        return self.number(estimate.value, signed) + (f" [{within}]" if within else "")
+        interval = ", ".join(self.number(end, signed) for end in estimate.interval or ())
+        return self.number(estimate.value, signed) + (f" [{interval}]" if interval else "")
 
     def change(self, difference: Estimate) -> str:
-        """For a sentence."""
-        within = " to ".join(self.number(end, signed=True) for end in difference.interval or ())
-        return self.number(difference.value, signed=True) + (f" (95%: {within})" if within else "")
+        """Formats a difference and its interval for a sentence."""
+        interval = " to ".join(self.number(end, signed=True) for end in difference.interval or ())
+        return self.number(difference.value, signed=True) + (
+            f" (95%: {interval})" if interval else ""
+        )
 
 
 def phases(results: Mapping[str, Mapping[str, float]]) -> Rows:
-    """A run's `results`: what training itself measured."""
-    found = dict.fromkeys(key for figures in results.values() for key in figures)
-    shown = {key: how for key, how in _RESULTS.items() if key in found}
-    for name in own_reward_names(found):
+    """Tabulates a run's `results`, which training measured at the end of each phase."""
+    keys = dict.fromkeys(key for metrics in results.values() for key in metrics)
+    shown = {key: column for key, column in _RESULTS.items() if key in keys}
+    for name in own_reward_names(keys):
         shown[f"reward/{name}_before"] = (f"test {name}, before", ".3f")
         shown[f"reward/{name}"] = ("after", ".3f")
     rows = [["phase", *(title for title, _ in shown.values())]]
-    for phase, figures in results.items():
+    for phase, metrics in results.items():
         cells = (
-            format_number(figures[k], spec) if k in figures else ""
+            format_number(metrics[k], spec) if k in metrics else ""
             for k, (_, spec) in shown.items()
         )
         rows.append([phase, *cells])
     return rows
 
 
-def own_reward_names(figures: Iterable[str]) -> list[str]:
-    return [key[len("reward/") : -len("_before")] for key in figures if key.endswith("_before")]
+def own_reward_names(metrics: Iterable[str]) -> list[str]:
+    return [key[len("reward/") : -len("_before")] for key in metrics if key.endswith("_before")]
 
 
 def p_value(p: float | None) -> str:

@@ -50,25 +50,18 @@ def study(tmp_path):
     return tmp_path
 
 
-def test_kappa_equals_the_worked_example_of_fleiss_kappa_on_wikipedia():
-    counts = [
-        [0, 0, 0, 0, 14],
-        [0, 2, 6, 4, 2],
-        [0, 0, 3, 5, 6],
-        [0, 3, 9, 2, 0],
-        [2, 2, 8, 1, 1],
-        [7, 7, 0, 0, 0],
-        [3, 2, 6, 3, 0],
-        [2, 5, 3, 2, 2],
-        [6, 5, 2, 1, 0],
-        [0, 2, 2, 3, 7],
-    ]
-    assert fleiss_kappa(counts) == pytest.approx(0.210, abs=5e-4)
+def by_story_and_rater(stories):
+    return {(s, r): rating for s, row in enumerate(stories) for r, rating in enumerate(row)}
 
 
-@pytest.mark.parametrize("counts", [[], [[1, 0], [0, 1]], [[3, 0], [3, 0]]])
-def test_kappa_has_no_value_without_two_raters_and_two_classes(counts):
-    assert fleiss_kappa(counts) is None
+def test_agreement_is_fleiss_kappa_on_the_stories_that_everyone_rated():
+    ratings = by_story_and_rater([[0, 0], [1, 1], [0, 1], [0, 1], [0]])
+    assert fleiss_kappa(ratings) == 0  # half agree, as chance would have it; Cohen's kappa is 0.2
+
+
+@pytest.mark.parametrize("stories", [[], [[0], [1]], [[0, 0, 0], [0, 0, 0], [1]]])
+def test_kappa_has_no_value_without_two_raters_and_two_classes(stories):
+    assert fleiss_kappa(by_story_and_rater(stories)) is None
 
 
 def test_sheets_give_no_model_away(study):
@@ -110,15 +103,15 @@ def test_a_story_that_looks_like_a_formula_stays_text(tmp_path):
 def test_sheets_as_spreadsheets_save_them_give_the_papers_tables(study, save):
     fill(study, save)
 
-    figures = score_study(study)
+    metrics = score_study(study)
 
-    scale, pairs = figures["scale"], figures["pairs"]
+    scale, pairs = metrics["scale"], metrics["pairs"]
     assert list(scale["mle"]["shares"].values()) == [0.75, 0.25, 0, 0]
     assert (scale["mle"]["mean"], scale["adversarial"]["mean"]) == (0.25, 2.5)
     assert (scale["mle"]["kappa"], scale["gain"]["difference"]) == (1, 2.25)
     assert pairs["shares"] == {"both good": 0, "both bad": 0.25, "mle": 0, "adversarial": 0.75}
-    assert (figures["blank"], pairs["raters"], pairs["stories"]) == (0, 3, 8)
-    second, third, _ = tables(figures)
+    assert (metrics["blank"], pairs["raters"], pairs["stories"]) == (0, 3, 8)
+    second, third, _ = tables(metrics)
     assert second[5] == ["Mean score", "0.25", "2.50", "1.47", "1.78"]
     assert third[4] == ["Adversarial is better", "75.0%", "49.0%"]
 
@@ -131,10 +124,10 @@ def test_blank_rows_are_counted_and_never_favour_a_model(study, caplog):
 
     fill(study, skip_a_poor_ending)
 
-    figures = score_study(study)
+    metrics = score_study(study)
 
-    assert (figures["blank"], figures["unpaired"]) == (1, 1)
-    assert figures["scale"]["adversarial"]["mean"] == pytest.approx((17 * 3 + 6) / 23)
+    assert (metrics["blank"], metrics["unpaired"]) == (1, 1)
+    assert metrics["scale"]["adversarial"]["mean"] == pytest.approx((17 * 3 + 6) / 23)
     assert "1 rows have no answer" in caplog.text
 
 

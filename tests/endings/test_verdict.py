@@ -3,21 +3,23 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from storyray.endings.evaluation.comparison import Comparison, EvaluatedRun
+from storyray.endings.evaluation.comparison import Comparison
 from storyray.endings.evaluation.results import Conditions, Evaluation, ModelResult
 from storyray.endings.evaluation.verdict import decide
 from storyray.evaluation.estimates import Estimate
 from storyray.systems.recipes import load_settings
 
-HARD = np.random.default_rng(0).normal(size=400) * 5  # what the stories do to every model alike
+DIFFICULTY = (
+    np.random.default_rng(0).normal(size=400) * 5
+)  # what the stories do to every model alike
 
 
-def measured(seed, **levels):
+def result(seed, **levels):
     noise = np.random.default_rng(seed).normal(size=400)
     closeness = levels.get("relevance", 0)  # unless a test sets the two apart
     levels = {"perplexity": 30, "closeness": closeness, "relevance": 0, "fluency": 0} | levels
     return ModelResult(
-        [], {k: Estimate.mean(HARD + noise - noise.mean() + v) for k, v in levels.items()}
+        [], {k: Estimate.mean(DIFFICULTY + noise - noise.mean() + v) for k, v in levels.items()}
     )
 
 
@@ -28,11 +30,9 @@ def entry(*overrides, seed=0, judge="a judge", kept=10, stories=(400, 400), **le
         data_rules=2,
         results={"adversarial": {"kept_step": kept}},
     )
-    stages = {"mle": measured(1), "adversarial": measured(10 + seed + 5 * len(overrides), **levels)}
+    stages = {"mle": result(1), "adversarial": result(10 + seed + 5 * len(overrides), **levels)}
     conditions = Conditions(*stories, "a space", judge, None, 0, None)
-    return EvaluatedRun(
-        run, Evaluation(conditions, measured(2, fluency=-1), stages, {"mle": "one"})
-    )
+    return run, Evaluation(conditions, result(2, fluency=-1), stages, {"mle": "one"})
 
 
 def control(**levels):
@@ -69,7 +69,7 @@ def control(**levels):
     ],
 )
 def test_the_verdict(entries, helped, words):
-    (comparison,) = Comparison.group(entries)
+    (comparison,) = Comparison.group(*zip(*entries, strict=True))
 
     verdict = decide(comparison)
 
@@ -79,4 +79,4 @@ def test_the_verdict(entries, helped, words):
 
 def test_other_set_ups_are_kept_apart_and_a_copy_is_not_another_seed():
     entries = [entry(), entry(), entry(seed=1), entry("adversarial.rollouts=3"), entry(judge=None)]
-    assert [len(each.entries) for each in Comparison.group(entries)] == [2, 1, 1]
+    assert [len(group.runs) for group in Comparison.group(*zip(*entries, strict=True))] == [2, 1, 1]

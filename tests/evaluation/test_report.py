@@ -4,7 +4,6 @@ import shutil
 import pytest
 
 from storyray import StoryrayError, evaluate, report
-from storyray.endings.evaluation import evaluator
 from storyray.endings.run import EndingRun
 from tests.local import TINY_NARRATIVE, TRAINED, narrate_locally, train_locally
 
@@ -98,21 +97,13 @@ def test_several_set_ups_each_get_a_verdict_and_their_troubles(runs, tmp_path):
     assert "wild kept step 0 of 2. The generator" in page
 
 
-def test_the_last_evaluation_is_shown_until_the_models_change(runs, tmp_path, monkeypatch):
+def test_the_last_evaluation_is_shown_until_the_models_change(runs, tmp_path):
     run = EndingRun.open(shutil.copytree(runs[0].path, tmp_path / "run"))
     evaluate(run.path, stories=7, temperatures=[])
-    measure, measured = evaluator.evaluate_runs, []
-    monkeypatch.setattr(
-        evaluator,
-        "evaluate_runs",
-        lambda runs, how: measured.append(len(runs)) or measure(runs, how),
-    )
 
     assert "On 7 test stories. Lines" in report(run.path).read_text("utf-8")
     shutil.copy(run.models.generator_file("mle"), run.models.generator_file("adversarial"))
-    report(run.path)
-
-    assert measured == [1]
+    assert "On 7 test stories. Lines" not in report(run.path).read_text("utf-8")
 
 
 def test_a_file_that_is_not_a_report_is_left_alone(runs, tmp_path):

@@ -1,4 +1,4 @@
-"""The Story Cloze Test: which of two endings is the right one. No method here sees a label."""
+"""The Story Cloze Test: choosing the right one of two endings. No method here sees a label."""
 
 import logging
 from collections.abc import Iterable, Mapping, Sequence
@@ -14,7 +14,7 @@ from storyray.data.seen_sentences import SeenSentences
 from storyray.data.story import Story
 from storyray.data.tokenizer import words_predicted
 from storyray.data.word_vectors import WordSpace
-from storyray.endings.closeness import Space, directions
+from storyray.endings.closeness import Space, unit_vectors
 from storyray.endings.inference import EndingModel
 from storyray.errors import StoryrayError
 from storyray.evaluation.estimates import Estimate
@@ -26,13 +26,13 @@ Margins = NDArray[np.float64]
 
 COMBINED = {"evidence": 2, "generation": 1, "finality": 1}
 COMBINED_IF_PRETRAINED = {"evidence": 4, "likelihood": 2, "generation": 1, "finality": 1}
-"""Each method's votes, the same for every file. A small LSTM's likelihood is little but noise."""
+"""Each method's weight in the vote. A small LSTM's likelihood is mostly noise, so it has none."""
 
 _MAX_EVIDENCE = 1.0
 
 
 def read_cloze(data: str | Path) -> list[Story]:
-    """Items that all have their answer, or of which none has."""
+    """Reads cloze items. If any has its answer, those that have none are left out."""
     items = list(read_stories(data))
     for item in items:
         if not item.candidates:
@@ -57,50 +57,53 @@ def warn_of_leaks(items: Sequence[Story], seen: SeenSentences) -> None:
 
 
 def margins(
-    writer: EndingModel,
+    model: EndingModel,
     items: Sequence[Story],
     endings: Sequence[str],
     space: Space,
     words: WordSpace,
 ) -> dict[str, Margins]:
-    """Of every method. `endings` are what the writer gave the items' contexts."""
+    """Returns each method's margins. `endings` are the model's own, for the items' contexts."""
     stories = [(*item.sentences, ending) for item in items for ending in item.candidates]
     texts = [story[-1] for story in stories]
-    given, alone = writer.log_probs(stories), writer.log_probs([text] for text in texts)
-    ratios = [told - bare for told, bare in zip(given, alone, strict=True)]
-    candidates = directions(space, texts)
+    conditional, unconditional = model.log_probs(stories), model.log_probs([text] for text in texts)
+    ratios = [
+        with_context - without
+        for with_context, without in zip(conditional, unconditional, strict=True)
+    ]
+    candidates = unit_vectors(space, texts)
 
-    def nearness(to: Sequence[str]) -> Margins:
-        cosines: Margins = (directions(space, to).repeat(2, axis=0) * candidates).sum(1)
+    def similarity(to: Sequence[str]) -> Margins:
+        cosines: Margins = (unit_vectors(space, to).repeat(2, axis=0) * candidates).sum(1)
         return cosines
 
     scores: dict[str, NDArray[np.floating]] = {
-        "generation": nearness(endings),
-        "likelihood": _sums(given) / [words_predicted(text) for text in texts],
+        "generation": similarity(endings),
+        "likelihood": _sums(conditional) / [words_predicted(text) for text in texts],
         "ratio": _sums(ratios),
-        # A name that is copied would outweigh all that the rest of a sentence says.
+        # The ratios are clipped, or one copied name would outweigh the rest of the sentence.
         "evidence": _sums(ratio.clamp(-_MAX_EVIDENCE, _MAX_EVIDENCE) for ratio in ratios),
-        "context": nearness([" ".join(item.sentences) for item in items]),
-        "stranger": nearness([endings[-1], *endings[:-1]]),
+        "context": similarity([" ".join(item.sentences) for item in items]),
+        "stranger": similarity([endings[-1], *endings[:-1]]),
         "finality": words.finality(texts),
     }
-    if writer.has_discriminator:
-        scores["discriminator"] = writer.human_log_odds(stories).numpy()
-    found = {name: (s[::2] - s[1::2]).astype(np.float64) for name, s in scores.items()}
-    votes = COMBINED_IF_PRETRAINED if writer.is_pretrained else COMBINED
-    return found | {"combined": combined(found, votes)}
+    if model.has_discriminator:
+        scores["discriminator"] = model.human_log_odds(stories).numpy()
+    by_method = {name: (s[::2] - s[1::2]).astype(np.float64) for name, s in scores.items()}
+    votes = COMBINED_IF_PRETRAINED if model.is_pretrained else COMBINED
+    return by_method | {"combined": combined(by_method, votes)}
 
 
-def combined(found: Mapping[str, Margins], votes: Mapping[str, int]) -> Margins:
-    """A vote, with each method's margins in units of their own root mean square."""
-    voters = np.array([found[name] for name in votes])
+def combined(by_method: Mapping[str, Margins], votes: Mapping[str, int]) -> Margins:
+    """Returns the weighted sum of the methods' margins, each divided by its root mean square."""
+    voters = np.array([by_method[name] for name in votes])
     scales = np.sqrt((voters**2).mean(1, keepdims=True)).clip(min=1e-12)
     total: Margins = list(votes.values()) @ (voters / scales)
     return total
 
 
 def accuracy(preferred: Margins, items: Sequence[Story]) -> Estimate:
-    """A tie earns half, so that the order of the candidates counts for nothing."""
+    """Scores a method's choices. A tie earns half, so the candidates' order does not matter."""
     right = np.array([1 if item.answer == 1 else -1 for item in items])
     return Estimate.share((1 + np.sign(preferred) * right) / 2)
 

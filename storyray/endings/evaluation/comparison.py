@@ -1,117 +1,91 @@
-"""Runs that differ only in their seed, and their controls, taken together."""
+"""Pools the seeds of one set-up, and compares its stages with each other and with its controls."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from functools import cached_property
 from typing import Any
 
 from storyray.endings.evaluation.results import Conditions, Evaluation, ModelResult
 from storyray.endings.run import EndingRun
 from storyray.evaluation.estimates import Scores, less, pooled, values_of
-from storyray.evaluation.saved import setup_of
+from storyray.evaluation.run_group import RunGroup
 
 _CLOZE = "cloze/"
 
 
-@dataclass(frozen=True)
-class EvaluatedRun:
-    run: EndingRun
-    evaluation: Evaluation
+class Comparison(RunGroup[EndingRun, Evaluation]):
+    """One set-up's results, in the columns people, untuned, mle, adversarial and control."""
 
-    @cached_property
-    def role(self) -> str:
-        """What its last stage stands for: `mle`, `adversarial` or `control`."""
-        if "adversarial" not in self.evaluation.stages:
+    @staticmethod
+    def role(run: EndingRun, evaluation: Evaluation) -> str:
+        """Returns the column of a run's last stage: `mle`, `adversarial` or `control`."""
+        if "adversarial" not in evaluation.stages:
             return "mle"
-        return "control" if self.run.settings.adversarial.shuffle_rewards else "adversarial"
-
-
-@dataclass(frozen=True)
-class Comparison:
-    entries: list[EvaluatedRun]
-
-    @classmethod
-    def group(cls, entries: Sequence[EvaluatedRun]) -> list["Comparison"]:
-        """One for each set-up. A copy of a run is not another seed, and counts once."""
-        groups: dict[str, dict[tuple[int, str], EvaluatedRun]] = {}
-        for entry in entries:
-            key = repr((setup_of(entry.run), entry.evaluation.conditions))
-            groups.setdefault(key, {}).setdefault((entry.run.settings.seed, entry.role), entry)
-        return [cls(list(group.values())) for group in groups.values()]
+        return "control" if run.settings.adversarial.shuffle_rewards else "adversarial"
 
     @property
     def conditions(self) -> Conditions:
-        return self.entries[0].evaluation.conditions
+        return self.evaluations[0].conditions
 
-    def having(self, role: str) -> list[EvaluatedRun]:
-        return [entry for entry in self.entries if entry.role == role]
+    def with_role(self, *roles: str) -> list[tuple[EndingRun, Evaluation]]:
+        pairs = zip(self.runs, self.evaluations, strict=True)
+        return [pair for pair in pairs if self.role(*pair) in roles]
 
     @cached_property
-    def measured(self) -> dict[str, list[ModelResult]]:
-        """For `people`, `untuned`, `mle`, `adversarial` and `control`, where they are present."""
-        first = {e.evaluation.models["mle"]: e.evaluation.stages["mle"] for e in self.entries}
-        untuned = [e.evaluation.untuned for e in self.entries if e.evaluation.untuned]
-        found = {"people": [self.entries[0].evaluation.people]}
-        found |= {"untuned": untuned[:1]} if untuned else {}
-        found["mle"] = list(first.values())
+    def results(self) -> dict[str, list[ModelResult]]:
+        """The results of the different models in each column that has any."""
+        evaluations = self.evaluations
+        columns = {
+            "people": [evaluations[0].people],
+            "untuned": [e.untuned for e in evaluations if e.untuned][:1],
+            "mle": list({e.models["mle"]: e.stages["mle"] for e in evaluations}.values()),
+        }
         for role in ("adversarial", "control"):
-            if entries := self.having(role):
-                found[role] = [entry.evaluation.stages["adversarial"] for entry in entries]
-        return found
+            columns[role] = [e.stages["adversarial"] for _, e in self.with_role(role)]
+        return {name: results for name, results in columns.items() if results}
 
     @cached_property
     def scores(self) -> dict[str, Scores]:
-        return {name: pooled([m.scores for m in each]) for name, each in self.measured.items()}
+        return {name: pooled([r.scores for r in results]) for name, results in self.results.items()}
 
     @cached_property
     def gains(self) -> dict[str, Scores]:
-        """Paired differences: `adversarial` and `control` less their MLE, and `over_control`."""
+        """Paired differences: `adversarial` and `control` minus their MLE, and `over_control`."""
         gains = {}
         for role in ("adversarial", "control"):
-            if stages := [entry.evaluation.stages for entry in self.having(role)]:
+            if seeds := [evaluation.stages for _, evaluation in self.with_role(role)]:
                 gains[role] = pooled(
-                    [less(each["adversarial"].scores, each["mle"].scores) for each in stages]
+                    [less(s["adversarial"].scores, s["mle"].scores) for s in seeds]
                 )
         if len(gains) == 2:
             gains["over_control"] = less(gains["adversarial"], gains["control"])
         return gains
 
+    def curve(self, name: str) -> dict[float, Scores]:
+        """Pools a column's scores at each temperature that all of its runs have."""
+        results = self.results[name]
+        return {
+            temperature: pooled([result.curve[temperature].scores for result in results])
+            for temperature in results[0].curve
+            if all(temperature in result.curve for result in results)
+        }
+
     def as_json(self) -> dict[str, Any]:
-        figures = {name: self._column(name) for name in self.measured}
-        if "control" in figures:  # controls alone still have their adversarial stage
-            figures.setdefault("adversarial", figures["control"])
+        columns = {name: self._column_json(name) for name in self.results}
+        if "control" in columns:  # controls alone still have their adversarial stage
+            columns.setdefault("adversarial", columns["control"])
         differences = {
             name: {key: estimate.as_difference() for key, estimate in gains.items()}
             for name, gains in self.gains.items()
         }
         runs = [
-            {
-                "run": entry.run.path.name,
-                "role": entry.role,
-                **values_of(list(entry.evaluation.stages.values())[-1].scores),
-            }
-            for entry in self.entries
+            {"run": run.path.name, "role": self.role(run, evaluation)}
+            | values_of(list(evaluation.stages.values())[-1].scores)
+            for run, evaluation in zip(self.runs, self.evaluations, strict=True)
         ]
-        return figures | {
-            "differences": differences,
-            "runs": runs,
-            "conditions": asdict(self.conditions),
-        }
+        conditions = asdict(self.conditions)
+        return columns | {"differences": differences, "runs": runs, "conditions": conditions}
 
-    def curve(self, name: str) -> dict[float, Scores]:
-        """At the temperatures that every run of a column has."""
-        each = self.measured[name]
-        shared = [
-            temperature
-            for temperature in each[0].curve
-            if all(temperature in m.curve for m in each)
-        ]
-        return {
-            temperature: pooled([m.curve[temperature].scores for m in each])
-            for temperature in shared
-        }
-
-    def _column(self, name: str) -> dict[str, Any]:
+    def _column_json(self, name: str) -> dict[str, Any]:
         scores = self.scores[name]
         plain = {key: value for key, value in scores.items() if not key.startswith(_CLOZE)}
         cloze: dict[str, Any] = {
@@ -119,7 +93,7 @@ class Comparison:
             for key, estimate in scores.items()
             if key not in plain
         }
-        cloze |= {key: {"choices": made} for key, made in self.measured[name][0].choices.items()}
+        cloze |= {key: {"choices": picks} for key, picks in self.results[name][0].choices.items()}
         return values_of(plain) | {
             "intervals": {key: estimate.bounds() for key, estimate in plain.items()},
             "cloze": cloze,

@@ -1,4 +1,4 @@
-"""Measuring runs: the same stories, space and judge for every model."""
+"""Evaluates runs, with the same stories, embedding space and judge for every model."""
 
 import hashlib
 import logging
@@ -11,14 +11,8 @@ import numpy as np
 from storyray.data.story import Story
 from storyray.data.tokenizer import words_predicted
 from storyray.endings.closeness import Space, closeness
-from storyray.endings.evaluation import cloze, text_metrics
-from storyray.endings.evaluation.results import (
-    SEARCH,
-    Conditions,
-    Evaluation,
-    ModelResult,
-    fingerprints,
-)
+from storyray.endings.evaluation import cloze, results, text_metrics
+from storyray.endings.evaluation.results import SEARCH, Conditions, Evaluation, ModelResult
 from storyray.endings.inference import UNTUNED, EndingModel
 from storyray.endings.run import EndingRun
 from storyray.errors import StoryrayError
@@ -31,22 +25,24 @@ from storyray.storage import public_name
 
 log = logging.getLogger(__name__)
 
-_JUDGED_BETWEEN_NOTICES = 50
+_LOG_EVERY_STORIES = 50
 
 
 @dataclass(frozen=True)
 class Options:
+    """The options of `evaluate` and `report` for the ending generator."""
+
     cloze: str | Path | None = None
-    """Story Cloze items."""
+    """A file of Story Cloze items."""
     judge: str | None = None
-    """A causal language model's name or folder."""
+    """The name or folder of a causal language model that rates fluency and relevance."""
     space: str | None = None
     """A sentence encoder's name or folder, in place of the run's own word vectors."""
     stories: int = 200
-    """Test stories for the curve and for the judge."""
+    """The number of test stories for the quality-diversity curve and for the judge."""
     temperatures: Sequence[float] = (0.4, 0.6, 0.8, 1.0)
     untuned: bool = False
-    """Also measure a pretrained generator as it came."""
+    """Also measure a pretrained generator before any tuning."""
 
     def __post_init__(self) -> None:
         if self.stories < 2:
@@ -58,7 +54,7 @@ class Options:
 def evaluate_runs(runs: Sequence[EndingRun], options: Options) -> list[Evaluation]:
     """Measures each run's finished stages, and saves the result in it."""
     for run in runs:
-        run.models.choose_stage()  # whatever can be refused is, before the minutes of work
+        run.models.choose_stage()  # refuses an unfinished run before the minutes of work
         if options.untuned:
             run.require_untuned()
     items = [] if options.cloze is None else cloze.read_cloze(options.cloze)
@@ -69,23 +65,23 @@ def evaluate_runs(runs: Sequence[EndingRun], options: Options) -> list[Evaluatio
         space = EncoderSpace(options.space, Hardware.detect().device)
     judge = None if options.judge is None else LanguageJudge(options.judge)
 
-    exams: dict[tuple[str, int, int], Evaluator] = {}
+    evaluators: dict[tuple[str, int, int], Evaluator] = {}
     evaluations = []
     for run in runs:
         stories = (run.record["data"]["sha256"], run.settings.data.held_out, run.data_rules)
-        if stories not in exams:
-            exams[stories] = Evaluator(run, options, items, space)
-        evaluations.append(exams[stories].evaluate(run))
+        if stories not in evaluators:
+            evaluators[stories] = Evaluator(run, options, items, space)
+        evaluations.append(evaluators[stories].evaluate(run))
     if judge is not None:
-        for exam in exams.values():
-            exam.add_ratings(judge)
+        for evaluator in evaluators.values():
+            evaluator.add_ratings(judge)
     for run, evaluation in zip(runs, evaluations, strict=True):
         saved.save(evaluation, run)
     return evaluations
 
 
 class Evaluator:
-    """For the runs that held out the same stories. A model that they share is measured once."""
+    """Evaluates runs that held out the same stories. A model that they share is measured once."""
 
     def __init__(
         self, run: EndingRun, options: Options, items: Sequence[Story], space: Space | None
@@ -96,9 +92,9 @@ class Evaluator:
         self._contexts = [story[:-1] for story in self._stories]
         self._human = [story[-1] for story in self._stories]
         self._answered = bool(items) and items[0].answer is not None
-        self._measured: dict[str, ModelResult] = {}
+        self._results: dict[str, ModelResult] = {}
         cloze.warn_of_leaks(items, self._seen)
-        told = repr([(item.sentences, item.candidates, item.answer) for item in items])
+        contents = repr([(item.sentences, item.candidates, item.answer) for item in items])
         self._conditions = Conditions(
             test_stories=len(self._stories),
             curve_stories=min(options.stories, len(self._stories)),
@@ -106,33 +102,33 @@ class Evaluator:
             judge=options.judge,
             cloze=None if options.cloze is None else Path(public_name(options.cloze)).name,
             cloze_items=len(items),
-            cloze_sha256=hashlib.sha256(told.encode()).hexdigest() if items else None,
+            cloze_sha256=hashlib.sha256(contents.encode()).hexdigest() if items else None,
         )
         right = [item.candidates[item.answer - 1] for item in items if item.answer]
-        self._people = ModelResult(self._human, self._form(self._human, right))
-        self._people.curve[SEARCH] = self._point(self._human, against_people=False)
+        self._people = ModelResult(self._human, self._text_scores(self._human, right))
+        self._people.curve[SEARCH] = self._curve_point(self._human, with_closeness=False)
 
     def evaluate(self, run: EndingRun) -> Evaluation:
-        models = fingerprints(run)
+        models = results.fingerprints(run)
         base = f"{UNTUNED} {run.settings.generator.pretrained} {run.settings.decoding}"
-        for stage, model in [*([(UNTUNED, base)] * self._options.untuned), *models.items()]:
-            if model not in self._measured:
+        for stage, fingerprint in [*([(UNTUNED, base)] * self._options.untuned), *models.items()]:
+            if fingerprint not in self._results:
                 log.info(f"Measuring the {stage} model of {run.path.name}.")
-                self._measured[model] = self._measure(run, stage)
-        stages = {stage: self._measured[model] for stage, model in models.items()}
-        untuned = self._measured.get(base)
+                self._results[fingerprint] = self._measure(run, stage)
+        stages = {stage: self._results[fingerprint] for stage, fingerprint in models.items()}
+        untuned = self._results.get(base)
         return Evaluation(self._conditions, self._people, stages, models, untuned, version=2)
 
     def add_ratings(self, judge: LanguageJudge) -> None:
-        """All endings to a story are judged together, since its context is most of the work."""
-        wholes = [self._people, *self._measured.values()]
-        sets = [part for whole in wholes for part in (whole, *whole.curve.values())]
+        """Adds the judge's scores. It rates a story's endings together, to share their prefill."""
+        models = [self._people, *self._results.values()]
+        all_results = [part for model in models for part in (model, *model.curve.values())]
         count, ratings = self._conditions.curve_stories, []
-        for place, context in enumerate(self._contexts[:count]):
-            if place % _JUDGED_BETWEEN_NOTICES == 0:
-                log.info(f"{judge.name} has judged {place} of {count} stories.")
-            ratings.append(judge.rate(context, (part.endings[place] for part in sets)))
-        for part in sets:
+        for index, context in enumerate(self._contexts[:count]):
+            if index % _LOG_EVERY_STORIES == 0:
+                log.info(f"{judge.name} has judged {index} of {count} stories.")
+            ratings.append(judge.rate(context, (part.endings[index] for part in all_results)))
+        for part in all_results:
             own = [rated[ending] for rated, ending in zip(ratings, part.endings, strict=False)]
             part.scores["fluency"] = Estimate.mean(
                 [rating.fluency for rating in own], (UNLIMITED[0], 0)
@@ -140,59 +136,62 @@ class Evaluator:
             part.scores["relevance"] = Estimate.mean([rating.relevance for rating in own])
 
     def _measure(self, run: EndingRun, stage: str) -> ModelResult:
-        writer, items = EndingModel(run, stage), self._items
-        endings = writer.write(self._contexts)
-        to_items = writer.write(item.sentences for item in items)
+        model, items = EndingModel(run, stage), self._items
+        endings = model.write(self._contexts)
+        cloze_endings = model.write(item.sentences for item in items)
         scores = {
-            "perplexity": self._perplexity(writer),
+            "perplexity": self._perplexity(model),
             "closeness": closeness(self._space, endings, self._stories),
             "bleu": text_metrics.bleu(endings, self._human),
         }
-        measured = ModelResult(endings, scores | self._form(endings, to_items))
-        found = cloze.margins(writer, items, to_items, self._space, self._words) if items else {}
-        for method, margins in found.items():
+        result = ModelResult(endings, scores | self._text_scores(endings, cloze_endings))
+        by_method = (
+            cloze.margins(model, items, cloze_endings, self._space, self._words) if items else {}
+        )
+        for method, margins in by_method.items():
             if self._answered:
-                measured.scores[f"cloze/{method}"] = cloze.accuracy(margins, items)
+                result.scores[f"cloze/{method}"] = cloze.accuracy(margins, items)
             else:
-                measured.choices[method] = np.where(margins >= 0, 1, 2).tolist()
-        measured.curve[SEARCH] = self._point(endings)
+                result.choices[method] = np.where(margins >= 0, 1, 2).tolist()
+        result.curve[SEARCH] = self._curve_point(endings)
         contexts = self._contexts[: self._conditions.curve_stories]
         for temperature in sorted(self._options.temperatures):
-            measured.curve[temperature] = self._point(writer.write(contexts, Sampling(temperature)))
-        return measured
+            result.curve[temperature] = self._curve_point(
+                model.write(contexts, Sampling(temperature))
+            )
+        return result
 
-    def _perplexity(self, writer: EndingModel) -> Estimate:
+    def _perplexity(self, model: EndingModel) -> Estimate:
         rows = [
             (-float(tokens.sum()), words_predicted(ending))
-            for tokens, ending in zip(writer.log_probs(self._stories), self._human, strict=True)
+            for tokens, ending in zip(model.log_probs(self._stories), self._human, strict=True)
         ]
         return Estimate.of_sums(lambda sums: np.exp(sums[0] / sums[1]), rows, (1, UNLIMITED[1]))
 
-    def _form(self, endings: Sequence[str], to_items: Sequence[str]) -> Scores:
-        """Variety falls as a sample grows, so it is measured on the paper's sample when given."""
-        sample = to_items if self._items else endings
-        variety = (
-            {
-                "distinct_1": text_metrics.distinct(sample, 1),
-                "distinct_2": text_metrics.distinct(sample, 2),
-                "self_bleu": text_metrics.self_bleu(sample),
-                "length": text_metrics.length(sample),
-            }
-            if sample
-            else {}
-        )
-        return variety | {
+    def _text_scores(self, endings: Sequence[str], cloze_endings: Sequence[str]) -> Scores:
+        """Measures copying and diversity.
+
+        Diversity falls as a sample grows, so it is measured on the cloze items, if any, as in the
+        paper.
+        """
+        scores = {}
+        if sample := cloze_endings if self._items else endings:
+            scores["distinct_1"] = text_metrics.distinct(sample, 1)
+            scores["distinct_2"] = text_metrics.distinct(sample, 2)
+            scores["self_bleu"] = text_metrics.self_bleu(sample)
+            scores["length"] = text_metrics.length(sample)
+        return scores | {
             "copied_from_training": Estimate.share(self._seen.has(endings)),
             "copied_from_context": text_metrics.copied_from_context(endings, self._contexts),
         }
 
-    def _point(self, endings: Sequence[str], against_people: bool = True) -> ModelResult:
+    def _curve_point(self, endings: Sequence[str], with_closeness: bool = True) -> ModelResult:
         count = self._conditions.curve_stories
         first = list(endings[:count])
         scores = {
             "distinct_2": text_metrics.distinct(first, 2),
             "length": text_metrics.length(first),
         }
-        if against_people:
+        if with_closeness:
             scores["closeness"] = closeness(self._space, first, self._stories[:count])
         return ModelResult(first, scores)

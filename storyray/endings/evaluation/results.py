@@ -1,8 +1,7 @@
-"""What evaluating a run finds. It is saved in the run, for the report."""
+"""The results of evaluating a run. They are saved in the run, for the report."""
 
 import hashlib
 import json
-import logging
 from dataclasses import dataclass, field, replace
 
 from storyray.config.section import without_folders
@@ -13,16 +12,13 @@ from storyray.endings.run import EndingRun
 from storyray.evaluation.estimates import Scores
 from storyray.evaluation.saved import load
 
-log = logging.getLogger(__name__)
-
-
 SEARCH = 0.0
-"""On a curve, the temperature that stands for default decoding."""
+"""The key of default decoding on a curve, whose other keys are sampling temperatures."""
 
 
 @dataclass
 class ModelResult:
-    """Endings to the test stories, or to the first of them, and their figures."""
+    """A model's endings and their metrics. `curve` has the same for each temperature."""
 
     endings: list[str]
     scores: Scores
@@ -33,11 +29,11 @@ class ModelResult:
 
 @dataclass(frozen=True)
 class Conditions:
-    """Figures compare only when these are equal."""
+    """What an evaluation was measured on. Metrics are comparable only when this is equal."""
 
     test_stories: int
     curve_stories: int
-    """The first of the test stories, on which the curve is drawn and the judge is asked."""
+    """How many of the first test stories were used for the curve and by the judge."""
     space: str
     judge: str | None
     cloze: str | None
@@ -47,6 +43,8 @@ class Conditions:
 
 @dataclass(frozen=True)
 class Evaluation:
+    """The contents of a run's `evaluation.json`."""
+
     conditions: Conditions
     people: ModelResult
     stages: dict[Stage, ModelResult]
@@ -54,28 +52,28 @@ class Evaluation:
     """The run's `fingerprints` when it was measured."""
     untuned: ModelResult | None = None
     version: int = 1
-    """Of its closeness. A saved evaluation that has none is of version 1."""
+    """The version of closeness that was used. A file that does not say used version 1."""
 
     @staticmethod
     def saved(run: EndingRun) -> "Evaluation | None":
-        """The run's last evaluation, unless its models have changed since."""
-        found = load(Evaluation, run)
-        if found is None or found.models != fingerprints(run):
+        """Loads the run's last evaluation, unless its models have changed since."""
+        evaluation = load(Evaluation, run)
+        if evaluation is None or evaluation.models != fingerprints(run):
             return None
-        return _upgraded(found, run) if found.version == 1 else found
+        return _upgraded(evaluation, run) if evaluation.version == 1 else evaluation
 
 
 def _upgraded(old: Evaluation, run: EndingRun) -> Evaluation:
-    """Rescores the saved endings, and keeps the cloze and judge figures, which take long."""
+    """Rescores the saved endings. It keeps the cloze and judge metrics, which are slow to make."""
     space, stories = run.space, run.held_out("test")
     for model in filter(None, (*old.stages.values(), old.untuned)):
         model.scores["bleu"] = bleu(model.endings, [story[-1] for story in stories])
         for part in (model, *model.curve.values()):
             part.scores["closeness"] = closeness(space, part.endings, stories[: len(part.endings)])
-    named = old.conditions.space
-    if named != space.name:
-        named = f"{without_folders(named)} for cloze and, for closeness, {space.name}"
-    return replace(old, conditions=replace(old.conditions, space=named), version=2)
+    space_name = old.conditions.space
+    if space_name != space.name:
+        space_name = f"{without_folders(space_name)} for cloze and, for closeness, {space.name}"
+    return replace(old, conditions=replace(old.conditions, space=space_name), version=2)
 
 
 def fingerprints(run: EndingRun) -> dict[Stage, str]:
@@ -83,7 +81,7 @@ def fingerprints(run: EndingRun) -> dict[Stage, str]:
 
 
 def _fingerprint(run: EndingRun, stage: Stage) -> str:
-    """Of all that decides a stage's figures."""
+    """Hashes all that decides a stage's metrics: its weights, decoding and data settings."""
     settings = run.settings
     digest = hashlib.sha256(
         json.dumps([settings.decoding.model_dump(), settings.data.model_dump()]).encode()

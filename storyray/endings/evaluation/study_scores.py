@@ -1,97 +1,93 @@
-"""The paper's Tables 2 and 3, from the raters' answers."""
+"""Scores the raters' answers, as in Tables 2 and 3 of Li et al. (2018)."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from statistics import fmean
 from typing import Any
-
-import numpy as np
-from numpy.typing import ArrayLike
 
 from storyray.endings.evaluation.study_sheets import LEVELS, TIES, Key
 from storyray.endings.model_store import STAGES
 from storyray.evaluation.estimates import Estimate
 from storyray.evaluation.tables import Measure, Rows, p_value
 
+Ratings = Mapping[tuple[int, int], int]
+"""A number for each story and rater."""
+
 _OUTCOMES = (*TIES, *STAGES)
 
 
-def fleiss_kappa(counts: ArrayLike) -> float | None:
-    """Fleiss (1971), from how many raters put each subject in each class, [subjects, classes].
+def fleiss_kappa(ratings: Ratings) -> float | None:
+    """Returns Fleiss' kappa (nltk's multi-pi) over the stories that every rater has rated.
 
-    It has no value with fewer than two raters, or when every rating is the same.
+    It is undefined with fewer than two raters, or when every rating is the same.
     """
-    table = np.asarray(counts, float)
-    if table.size == 0 or (raters := table[0].sum()) < 2:
+    from nltk.metrics.agreement import AnnotationTask  # slow to import
+
+    raters, counts = {rater for _, rater in ratings}, Counter(story for story, _ in ratings)
+    complete = [
+        (rater, story, rating)
+        for (story, rater), rating in ratings.items()
+        if counts[story] == len(raters)
+    ]
+    if len(raters) < 2 or len({rating for *_, rating in complete}) < 2:
         return None
-    observed = ((table * (table - 1)).sum(1) / (raters * (raters - 1))).mean()
-    chance = ((table.sum(0) / table.sum()) ** 2).sum()
-    return None if chance == 1 else float((observed - chance) / (1 - chance))
+    return float(AnnotationTask(complete).pi())
 
 
-def score_answers(key: Key, answers: Mapping[tuple[str, str], str]) -> dict[str, Any]:
-    """A rater's scores of a story count once both models' endings have one."""
-    given: dict[tuple[int, int], dict[str, int]] = defaultdict(dict)
+def score_endings(key: Key, answers: Mapping[tuple[str, str], str]) -> dict[str, Any]:
+    """Scores the sheets. A rater's scores of a story count only if both models have one."""
+    scores: dict[tuple[int, int], dict[str, int]] = defaultdict(dict)
     outcomes = {}
     for (name, _), answer in answers.items():
         if item := key.scale.get(name):
-            given[item.story, item.rater] |= dict.fromkeys(item.stages, int(answer))
+            scores[item.story, item.rater] |= dict.fromkeys(item.stages, int(answer))
         else:
             item = key.pairs[name]
             winner = answer if answer in TIES else item.stages["ab".index(answer)]
             outcomes[item.story, item.rater] = _OUTCOMES.index(winner)
-    both = {place: scores for place, scores in given.items() if len(scores) == len(STAGES)}
-    figures: dict[str, Any] = {
+    paired = {row: by_stage for row, by_stage in scores.items() if len(by_stage) == len(STAGES)}
+    metrics: dict[str, Any] = {
         "answered": len(answers),
         "blank": len(key.scale) + len(key.pairs) - len(answers),
-        "unpaired": len(given) - len(both),
+        "unpaired": len(scores) - len(paired),
     }
-    if both:
-        figures["scale"] = {
-            stage: _tally({place: s[stage] for place, s in both.items()}, LEVELS)
-            | {"mean": float(np.mean([s[stage] for s in both.values()]))}
-            for stage in STAGES
-        } | {
-            "gain": _gain(
-                ((place, s["adversarial"] - s["mle"]) for place, s in both.items()), len(LEVELS) - 1
-            )
-        }
+    if paired:
+        scale = metrics["scale"] = {}
+        for stage in STAGES:
+            ratings = {row: by_stage[stage] for row, by_stage in paired.items()}
+            scale[stage] = _tally(ratings, LEVELS) | {"mean": fmean(ratings.values())}
+        gains = {row: by_stage["adversarial"] - by_stage["mle"] for row, by_stage in paired.items()}
+        scale["gain"] = _mean_gain(gains, len(LEVELS) - 1)
     if outcomes:
-        worth = {_OUTCOMES.index("mle"): -1, _OUTCOMES.index("adversarial"): 1}
-        figures["pairs"] = _tally(outcomes, _OUTCOMES) | {
-            "gain": _gain(((place, worth.get(won, 0)) for place, won in outcomes.items()), 1)
-        }
-    return figures
+        points = {"mle": -1, "adversarial": 1}
+        gains = {row: points.get(_OUTCOMES[outcome], 0) for row, outcome in outcomes.items()}
+        metrics["pairs"] = _tally(outcomes, _OUTCOMES) | {"gain": _mean_gain(gains, 1)}
+    return metrics
 
 
-def _tally(ratings: Mapping[tuple[int, int], int], classes: Sequence[str]) -> dict[str, Any]:
-    """Kappa is over the stories that were rated by everyone who answered at all."""
-    counts: dict[int, list[int]] = defaultdict(lambda: [0] * len(classes))
-    for (story, _), rating in ratings.items():
-        counts[story][rating] += 1
-    raters = len({rater for _, rater in ratings})
-    shares = np.sum(list(counts.values()), axis=0) / len(ratings)
+def _tally(ratings: Ratings, classes: Sequence[str]) -> dict[str, Any]:
+    counts = Counter(ratings.values())
     return {
-        "shares": dict(zip(classes, shares.tolist(), strict=True)),
-        "kappa": fleiss_kappa([row for row in counts.values() if sum(row) == raters]),
-        "raters": raters,
-        "stories": len(counts),
+        "shares": {name: counts[index] / len(ratings) for index, name in enumerate(classes)},
+        "kappa": fleiss_kappa(ratings),
+        "raters": len({rater for _, rater in ratings}),
+        "stories": len({story for story, _ in ratings}),
     }
 
 
-def _gain(differences: Iterable[tuple[tuple[int, int], int]], largest: int) -> dict[str, Any]:
-    """The mean difference. The story is the unit, since its raters saw the same two endings."""
-    stories: dict[int, list[int]] = defaultdict(lambda: [0, 0])
-    for (story, _), difference in differences:
-        stories[story][0] += difference
-        stories[story][1] += 1
-    rows, limits = list(stories.values()), (-largest, largest)
+def _mean_gain(gains: Ratings, largest: int) -> dict[str, Any]:
+    """Tests the mean gain with the story as the unit, since its raters saw the same two endings."""
+    stories: dict[int, list[int]] = defaultdict(list)
+    for (story, _), gain in gains.items():
+        stories[story].append(gain)
+    rows, limits = [(sum(story), len(story)) for story in stories.values()], (-largest, largest)
     return Estimate.of_sums(lambda sums: sums[0] / sums[1], rows, limits).as_difference()
 
 
-def tables(figures: Mapping[str, Any]) -> list[Rows]:
-    """Beside the figures that Li et al. (2018) published."""
-    made = []
-    if scale := figures.get("scale"):
+def tables(metrics: Mapping[str, Any]) -> list[Rows]:
+    """Tabulates the scores beside those that the paper published."""
+    paper_tables = []
+    if scale := metrics.get("scale"):
         columns = [
             ["Table 2", *LEVELS, "Mean score", "Agreement"],
             *(
@@ -101,15 +97,15 @@ def tables(figures: Mapping[str, Any]) -> list[Rows]:
             ["published MLE", "26.7%", "23.3%", "26.3%", "23.7%", "1.47", "0.339"],
             ["published adversarial", "17.7%", "21.0%", "27.0%", "34.3%", "1.78", "0.344"],
         ]
-        made.append([list(row) for row in zip(*columns, strict=True)])
-    if pairs := figures.get("pairs"):
+        paper_tables.append([list(row) for row in zip(*columns, strict=True)])
+    if pairs := metrics.get("pairs"):
         outcomes = ["Both good", "Both bad", "MLE is better", "Adversarial is better"]
         columns = [
             ["Table 3", *outcomes, "Agreement"],
             ["these raters", *_shares(pairs), _kappa(pairs)],
             ["published", "6.7%", "11.3%", "33.0%", "49.0%", "0.443"],
         ]
-        made.append([list(row) for row in zip(*columns, strict=True)])
+        paper_tables.append([list(row) for row in zip(*columns, strict=True)])
     gains = [["adversarial - MLE", "difference", "95% interval", "p", "stories", "raters"]]
     for part, measure in ((scale, Measure("mean score", 2)), (pairs, Measure("wins, %", 1, 100))):
         if part:
@@ -122,7 +118,7 @@ def tables(figures: Mapping[str, Any]) -> list[Rows]:
             gains.append(
                 [measure.label, difference, " to ".join(ends), p_value(gain["p"]), *counts]
             )
-    return [*made, gains]
+    return [*paper_tables, gains]
 
 
 def _shares(tally: Mapping[str, Any]) -> list[str]:

@@ -1,17 +1,11 @@
-"""A comparison as rows of text, for the terminal and for the report."""
+"""Formats a comparison as tables and notes, for the terminal and the report."""
 
 from collections.abc import Mapping
 
 from storyray.config.section import without_folders
 from storyray.data.story import printable
 from storyray.endings.evaluation.comparison import Comparison
-from storyray.evaluation.tables import (
-    Measure,
-    Rows,
-    format_number,
-    own_reward_names,
-    p_value,
-)
+from storyray.evaluation.tables import Measure, Rows, format_number, own_reward_names, p_value
 
 MEASURES = {
     "relevance": Measure("relevance", 2),
@@ -44,7 +38,6 @@ COLUMNS = {
 }
 _DIFFERENCES = {"adversarial": "adversarial - MLE", "over_control": "adversarial - control"}
 
-
 PUBLISHED = [
     ["as published by Li et al. (2018)", "distinct-1", "distinct-2", "cloze test set, %"],
     ["Seq2Seq-MLE, by generation", "0.038", "0.104", "58.6"],
@@ -57,7 +50,8 @@ PUBLISHED = [
 """The paper's Tables 4 and 5. None of these was measured here."""
 
 
-def figures(comparison: Comparison) -> Rows:
+def main_table(comparison: Comparison) -> Rows:
+    """Tabulates each metric for each column, with the paired differences and their p-values."""
     scores, gains = comparison.scores, comparison.gains
     titles = _DIFFERENCES if "adversarial" in gains else {"control": "control - MLE"}
     differences = [name for name in titles if name in gains]
@@ -76,51 +70,49 @@ def figures(comparison: Comparison) -> Rows:
 def curves(comparison: Comparison) -> Rows:
     keys = [key for key in MEASURES if key in next(iter(comparison.curve("mle").values()))]
     rows = [["", "temperature", *(MEASURES[key].label for key in keys)]]
-    for name in comparison.measured:
+    for name in comparison.results:
         for temperature, scores in comparison.curve(name).items():
-            how = "" if name == "people" else f"{temperature:g}" if temperature else "no sampling"
-            rows.append([COLUMNS[name], how, *(MEASURES[k].cell(scores.get(k)) for k in keys)])
+            decoding = (
+                "" if name == "people" else f"{temperature:g}" if temperature else "no sampling"
+            )
+            rows.append([COLUMNS[name], decoding, *(MEASURES[k].cell(scores.get(k)) for k in keys)])
     return rows
 
 
 def choices(comparison: Comparison) -> Rows:
-    """For cloze items that have no answers: the candidate that each model chooses."""
-    made = {
-        f"{COLUMNS[name]} chooses (combined)": each[0].choices["combined"]
-        for name, each in comparison.measured.items()
-        if each[0].choices
+    """Tabulates the candidate that each model chooses, for cloze items that have no answers."""
+    columns = {
+        f"{COLUMNS[name]} chooses (combined)": results[0].choices["combined"]
+        for name, results in comparison.results.items()
+        if results[0].choices
     }
-    rows = enumerate(zip(*made.values(), strict=True), start=1)
-    return [["item", *made], *([str(n), *map(str, row)] for n, row in rows)] if made else []
+    rows = enumerate(zip(*columns.values(), strict=True), start=1)
+    return [["item", *columns], *([str(n), *map(str, row)] for n, row in rows)] if columns else []
 
 
 def notes(comparison: Comparison) -> list[str]:
-    """What the figures were measured on, and what went wrong in training."""
-    given = comparison.conditions
+    """Says what the metrics were measured on, and what went wrong in training."""
+    conditions = comparison.conditions
     lines = [
-        f"On {given.test_stories} test stories, which chose no checkpoint. Brackets are 95% "
+        f"On {conditions.test_stories} test stories, which chose no checkpoint. Brackets are 95% "
         "intervals, and each p is of a paired test, uncorrected for the number of rows.",
-        f"The embedding space is {without_folders(given.space)}.",
-        f"The judge is {without_folders(given.judge)}, on the first {given.curve_stories} test "
-        "stories."
-        if given.judge
+        f"The embedding space is {without_folders(conditions.space)}.",
+        f"The judge is {without_folders(conditions.judge)}, on the first "
+        f"{conditions.curve_stories} test stories."
+        if conditions.judge
         else "No judge was asked. --judge adds fluency and relevance, which must then agree.",
     ]
-    if given.cloze:
+    if conditions.cloze:
         lines.append(
-            f"Cloze, distinct-n, self-BLEU and length are on the {given.cloze_items} items of "
-            f"{given.cloze}."
+            f"Cloze, distinct-n, self-BLEU and length are on the {conditions.cloze_items} items of "
+            f"{conditions.cloze}."
         )
-    for entry in comparison.entries:
-        if entry.role != "mle":
-            done = entry.run.results["adversarial"]
-            problems = "".join(f" {trouble}" for trouble in entry.run.metrics.problems())
-            steered = "".join(_steering(name, done) for name in own_reward_names(done))
-            lines.append(
-                f"{printable(entry.run.path.name)} kept step {done['kept_step']:.0f} of "
-                f"{done['steps']:.0f}.{steered}{problems}"
-            )
-    if "untuned" in comparison.measured:
+    for run, _ in comparison.with_role("adversarial", "control"):
+        results = run.results["adversarial"]
+        kept = f"kept step {results['kept_step']:.0f} of {results['steps']:.0f}."
+        rewards = (_reward_note(name, results) for name in own_reward_names(results))
+        lines.append(" ".join([printable(run.path.name), kept, *rewards, *run.metrics.problems()]))
+    if "untuned" in comparison.results:
         lines.append(
             "The untuned model's endings are cut after one sentence, and its perplexity is not "
             "charged for stopping there."
@@ -128,11 +120,11 @@ def notes(comparison: Comparison) -> list[str]:
     return lines
 
 
-def _steering(name: str, done: Mapping[str, float]) -> str:
-    """As training measured it, since evaluation never runs a reward that a run's settings name."""
-    before, after, high = (done[f"reward/{name}{end}"] for end in ("_before", "", "_high"))
-    was, now, margin = (format_number(each, ".3f") for each in (before, after, high - after))
+def _reward_note(name: str, results: Mapping[str, float]) -> str:
+    """Quotes training's own measurement, since evaluation never runs a user's reward function."""
+    before, after, high = (results[f"reward/{name}{end}"] for end in ("_before", "", "_high"))
+    was, now, margin = (format_number(value, ".3f") for value in (before, after, high - after))
     return (
-        f" On sampled endings to the test stories, its reward '{printable(name)}' went from "
+        f"On sampled endings to the test stories, its reward '{printable(name)}' went from "
         f"{was} to {now} (± {margin})."
     )

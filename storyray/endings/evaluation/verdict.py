@@ -1,6 +1,6 @@
-"""Decides whether adversarial training helped, by measures that are chosen before any is seen.
+"""Decides whether adversarial training helped, by metrics that are chosen before any is seen.
 
-Asking whether any of a dozen measures rose would find a yes in noise about a quarter of the time.
+Asking whether any of a dozen metrics rose would find a yes in noise about a quarter of the time.
 So closeness must rise. A judge's relevance must rise too, but cannot give a yes alone, since a
 copy of the context wins it.
 """
@@ -14,10 +14,10 @@ from storyray.evaluation.findings import Findings, Verdict, too_few
 
 def findings(comparison: Comparison) -> Findings:
     """Gathers the verdict, the JSON, the tables and the notes."""
-    made = [tables.figures(comparison), tables.curves(comparison), tables.choices(comparison)]
-    made.append(tables.PUBLISHED if comparison.conditions.cloze else [])
+    shown = [tables.main_table(comparison), tables.curves(comparison), tables.choices(comparison)]
+    shown.append(tables.PUBLISHED if comparison.conditions.cloze else [])
     notes = tables.notes(comparison)
-    return Findings(decide(comparison), comparison.as_json(), list(filter(None, made)), notes)
+    return Findings(decide(comparison), comparison.as_json(), list(filter(None, shown)), notes)
 
 
 def decide(comparison: Comparison) -> Verdict:
@@ -35,15 +35,15 @@ def decide(comparison: Comparison) -> Verdict:
         return min(changes[key].sign for key in keys)
 
     role = "adversarial" if "adversarial" in gains else "control"
-    gain, entries = gains[role], comparison.having(role)
+    gain, seeds = gains[role], comparison.with_role(role)
     evidence = (
         ", ".join(f"{MEASURES[k].label} moved by {MEASURES[k].change(gain[k])}" for k in keys)
-        + (f" over {len(entries)} seeds" if len(entries) > 1 else "")
+        + (f" over {len(seeds)} seeds" if len(seeds) > 1 else "")
         + f" and perplexity by {MEASURES['perplexity'].number(gain['perplexity'].value, True)}"
     )
     if role == "control":
         return Verdict("unclear", f"This is a control, whose rewards were shuffled: {evidence}.")
-    if all(entry.run.results["adversarial"]["kept_step"] == 0 for entry in entries):
+    if all(run.results["adversarial"]["kept_step"] == 0 for run, _ in seeds):
         return Verdict(
             "no", "No adversarial step did better on validation, so the MLE model was kept."
         )

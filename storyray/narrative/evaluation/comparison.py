@@ -1,14 +1,13 @@
 """Narrative runs that differ only in their seed, taken together: figures, verdict and tables."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from functools import cached_property
 from typing import Any
 
 from storyray.data.story import printable
 from storyray.evaluation.estimates import MIN_STORIES, Scores, less, pooled, values_of
 from storyray.evaluation.findings import Findings, Verdict, too_few
-from storyray.evaluation.saved import setup_of
+from storyray.evaluation.run_group import RunGroup
 from storyray.evaluation.tables import Measure, Rows
 from storyray.narrative.evaluation.evaluator import STORY_SOURCES, Conditions, NarrativeEvaluation
 from storyray.narrative.run import NarrativeRun
@@ -31,25 +30,7 @@ _EMBEDDINGS = {
 }
 
 
-@dataclass(frozen=True)
-class NarrativeComparison:
-    runs: list[NarrativeRun]
-    evaluations: list[NarrativeEvaluation]
-
-    @classmethod
-    def group(
-        cls, runs: Sequence[NarrativeRun], evaluations: Sequence[NarrativeEvaluation]
-    ) -> list["NarrativeComparison"]:
-        """One for each set-up. A copy of a run is not another seed, and counts once."""
-        groups: dict[str, dict[int, int]] = {}
-        for place, (run, found) in enumerate(zip(runs, evaluations, strict=True)):
-            key = repr((setup_of(run), found.conditions))
-            groups.setdefault(key, {}).setdefault(run.settings.seed, place)
-        return [
-            cls([runs[n] for n in group.values()], [evaluations[n] for n in group.values()])
-            for group in groups.values()
-        ]
-
+class NarrativeComparison(RunGroup[NarrativeRun, NarrativeEvaluation]):
     @property
     def conditions(self) -> Conditions:
         return self.evaluations[0].conditions
