@@ -18,27 +18,28 @@ LEARNS = (
     "reward={theme: 6, aim: 0}",
     "logging.validations=1",
 )
+"""Overrides under which a run on this corpus learns within seconds."""
 
 
 def step_of(sentence):
-    """Its topic and its place in the script."""
-    (found,) = (
-        (topic, place)
+    """Returns the sentence's topic, and the index of its step in that topic's script."""
+    (match,) = (
+        (topic, index)
         for topic, steps in STEPS.items()
-        for place, step in enumerate(steps.split())
+        for index, step in enumerate(steps.split())
         if f" {step}" in sentence
     )
-    return found
+    return match
 
 
 def write_scripts(folder, stories=30):
     rng = random.Random(0)
     for topic, steps in STEPS.items():
-        told = [
+        scripts = [
             [rng.choice(_FORMS).format(step) for step in steps.split() if rng.random() < 0.85]
             for _ in range(stories)
         ]
-        lines = ("".join(f"{n} {text}\n" for n, text in enumerate(story)) for story in told)
+        lines = ("".join(f"{n} {text}\n" for n, text in enumerate(story)) for story in scripts)
         (folder / f"{topic}.story").write_text("###\n".join(lines) + "###")
         clusters = (
             f"@ {step}\n" + "".join(f"7 {form.format(step)}\n" for form in _FORMS) + "###\n"

@@ -1,12 +1,12 @@
-"""A narrative run's stories, as sequences of numbered events."""
+"""A narrative run's stories, as sequences of events. An event is a distinct sentence."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from storyray.data.preparation import Stories
-from storyray.data.splitting import SPLITS
 from storyray.errors import StoryrayError
+
+Stories = Sequence[Sequence[str]]
 
 
 @dataclass(frozen=True)
@@ -18,47 +18,36 @@ class EventStory:
 
 @dataclass(frozen=True)
 class EventCorpus:
-    """An event is a distinct sentence. Those of the training stories are numbered first."""
+    """All of a run's stories. An event's id is its index in `events`, training events first."""
 
     stories: Sequence[EventStory]
 
-    @classmethod
-    def of(cls, stories: Stories) -> "EventCorpus":
-        rows = zip(stories.table, stories.split, strict=True)
-        return cls(
-            [
-                EventStory(row["sentences"], row["topic"].casefold(), SPLITS[part])
-                for row, part in rows
-            ]
-        )
-
-    def part(self, split: str) -> list[Sequence[str]]:
-        return [tale.sentences for tale in self.stories if tale.split == split]
+    def split(self, name: str) -> Stories:
+        return [story.sentences for story in self.stories if story.split == name]
 
     @cached_property
     def training_events(self) -> list[str]:
-        return list(dict.fromkeys(text for story in self.part("training") for text in story))
+        return list(dict.fromkeys(text for story in self.split("training") for text in story))
 
     @cached_property
     def events(self) -> list[str]:
-        every = (text for tale in self.stories for text in tale.sentences)
-        return list(dict.fromkeys([*self.training_events, *every]))
+        sentences = (text for story in self.stories for text in story.sentences)
+        return list(dict.fromkeys([*self.training_events, *sentences]))
 
-    def numbered(self, stories: Sequence[Sequence[str]]) -> list[list[int]]:
-        numbers = {text: number for number, text in enumerate(self.events)}
-        return [[numbers[text] for text in story] for story in stories]
+    def encode(self, stories: Stories) -> list[list[int]]:
+        ids = {text: index for index, text in enumerate(self.events)}
+        return [[ids[text] for text in story] for story in stories]
 
     @property
     def topics(self) -> list[str]:
-        return sorted({tale.topic for tale in self.stories})
+        return sorted({story.topic for story in self.stories})
 
-    def on_topic(self, topic: str | None) -> list[Sequence[str]]:
-        """The training stories of a topic, whatever its letter case, or all of them."""
-        training = [tale for tale in self.stories if tale.split == "training"]
-        found = [t for t in training if topic is None or t.topic == topic.casefold()]
-        if not found:
-            known = sorted({tale.topic for tale in training})
+    def on_topic(self, topic: str | None) -> Stories:
+        """Returns the training stories of a topic, in any letter case, or all of them for None."""
+        training = [story for story in self.stories if story.split == "training"]
+        known = sorted({story.topic for story in training})
+        if topic is not None and topic.casefold() not in known:
             raise StoryrayError(
                 f"There is no topic {topic!r}. The run has: {', '.join(map(repr, known[:50]))}."
             )
-        return [tale.sentences for tale in found]
+        return [s.sentences for s in training if topic is None or s.topic == topic.casefold()]

@@ -1,9 +1,7 @@
-"""The events that stories are made of, with what SkipGram expects after each."""
+"""The events that stories are built from, with their counts and SkipGram's predictions."""
 
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
 
 import torch
 import torch.nn.functional as F
@@ -11,69 +9,53 @@ from torch import Tensor
 
 from storyray.narrative.skipgram import EventEmbedding, SkipGram
 
-_ROWS_AT_ONCE = 512
-_NEGLIGIBLE = -60.0  # far enough to be nothing, and short of the slow subnormal numbers
+CHUNK_ROWS = 512  # bounds the memory of an [E, E] product
+_MIN_LOGIT = -60.0  # low enough to count as zero, and short of the slow subnormal numbers
 
 
-@dataclass(frozen=True)
 class EventTable:
-    """The first events are those that SkipGram was trained on. The others can be followed, as a
-    user's opening sentence is, but have a count of 0 and are never chosen."""
+    """Every event's vector [E, D], and how often the training `stories` use it.
 
-    skipgram: SkipGram
-    vectors: Tensor  # [E, D]
-    counts: Tensor  # [E], of times told
-    openings: Tensor  # [E], of times told first
-    step: float
-    """The advance in place from one event to the next, in a story of median length."""
-
-    @classmethod
-    def of(
-        cls, skipgram: SkipGram, vectors: Tensor, stories: Sequence[Sequence[int]]
-    ) -> "EventTable":
-        told, first = [e for story in stories for e in story], [story[0] for story in stories]
-        counts, openings = (
-            torch.tensor(events).bincount(minlength=len(vectors)).float()
-            for events in (told, first)
-        )
-        return cls(skipgram, vectors, counts, openings, 1 / statistics.median(map(len, stories)))
-
-    def split(self, vectors: Tensor) -> EventEmbedding:
-        return EventEmbedding.of(vectors, self.skipgram.shape.width)
-
-    @cached_property
-    def parts(self) -> EventEmbedding:
-        return self.split(self.vectors)
-
-    @cached_property
-    @torch.no_grad()
-    def ends(self) -> Tensor:
-        """[E]: the probability that a story ends with each."""
-        return self.skipgram.end_logits(self.vectors).sigmoid()
+    Training events come first. The rest, such as a user's opening sentence, have a count of 0, so
+    a story can continue from them but never samples them.
+    """
 
     @torch.no_grad()
-    def affinity(self, events: Tensor) -> Tensor:
-        """[B, E]: times `counts`, its exponent is proportional to p(next | event)."""
-        known = torch.arange(self.skipgram.shape.events)
-        scores = self.skipgram.affinity(
-            self.vectors[events], self.vectors[known], known, after=True
-        )
-        return F.pad(scores, (0, len(self.vectors) - len(known)))
+    def __init__(self, model: SkipGram, vectors: Tensor, stories: Sequence[Sequence[int]]) -> None:
+        self._model, self.vectors = model, vectors
+        self.embeddings = self.unpack(vectors)
+        self.end_probs = model.end_logits(vectors).sigmoid()
+        self.counts = self._count([event for story in stories for event in story])
+        self.opening_counts = self._count([story[0] for story in stories])
+        self.median_step = 1 / statistics.median(map(len, stories))  # in place, between neighbours
 
-    def expected(self, how: str, after: Tensor) -> Tensor:
-        """[N, D]: the `mean` or the `likeliest` of the events that may follow each of `after`."""
+    def unpack(self, vectors: Tensor) -> EventEmbedding:
+        return EventEmbedding.unpack(vectors, self._model.shape.width)
+
+    @torch.no_grad()
+    def pmi(self, events: Tensor) -> Tensor:
+        """Returns scores [B, E] where p(next | event) is proportional to counts * exp(score)."""
+        ids = torch.arange(self._model.shape.events)
+        scores = self._model.pmi(self.vectors[events], self.vectors[ids], ids, after=True)
+        return F.pad(scores, (0, len(self.vectors) - len(ids)))
+
+    def expected_next(self, events: Tensor, mode: str = "mean") -> Tensor:
+        """Returns the "mean" or the "likeliest" vector [N, D] of what follows each of `events`."""
         rows = []
-        for events in after.split(_ROWS_AT_ONCE):
-            odds = weigh(self.affinity(events), self.counts.expand(len(events), -1))
-            odds[torch.arange(len(events)), events] *= 1e-6  # an event is not its own sequel
-            mean = how == "mean"
-            rows.append(
-                F.normalize(odds, 1) @ self.vectors if mean else self.vectors[odds.argmax(1)]
-            )
-        return self.split(torch.cat(rows)).unit.joined
+        for chunk in events.split(CHUNK_ROWS):
+            weights = sampling_weights(self.pmi(chunk), self.counts.expand(len(chunk), -1))
+            weights[torch.arange(len(chunk)), chunk] *= 1e-6  # an event does not follow itself
+            if mode == "mean":
+                rows.append(F.normalize(weights, 1) @ self.vectors)
+            else:
+                rows.append(self.vectors[weights.argmax(1)])
+        return self.unpack(torch.cat(rows)).normalized.packed
+
+    def _count(self, events: list[int]) -> Tensor:
+        return torch.tensor(events).bincount(minlength=len(self.vectors)).float()
 
 
-def weigh(logits: Tensor, counts: Tensor) -> Tensor:
-    """counts * exp(logits), scaled in each row so that nothing overflows. [B, E]."""
-    offered = logits.masked_fill(counts == 0, torch.finfo(logits.dtype).min)
-    return counts * (offered - offered.amax(1, keepdim=True)).clamp_(min=_NEGLIGIBLE).exp_()
+def sampling_weights(logits: Tensor, counts: Tensor) -> Tensor:
+    """Returns counts * exp(logits) [B, E], scaled in each row so that nothing overflows."""
+    masked = logits.masked_fill(counts == 0, torch.finfo(logits.dtype).min)
+    return counts * (masked - masked.amax(1, keepdim=True)).clamp_(min=_MIN_LOGIT).exp_()

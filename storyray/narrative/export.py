@@ -1,4 +1,4 @@
-"""Exports a narrative agent, with the stories whose sentences it tells."""
+"""Exports a narrative agent, with the stories whose sentences it uses."""
 
 from pathlib import Path
 
@@ -7,9 +7,9 @@ from storyray.runs.export import copy_file, write_description
 
 
 def export_narrator(run: NarrativeRun, folder: Path) -> None:
-    run.load_actor()  # which refuses a run that has not finished
-    made = NarrativeRun(folder)
+    run.load_actor()  # raises if the run has not finished
+    exported = NarrativeRun(folder)
     for phase in run.settings.PHASES:
-        copy_file(run.model_file(phase), made.model_file(phase))
-    copy_file(run.stories_file, made.stories_file)
+        copy_file(run.model_file(phase), exported.model_file(phase))
+    copy_file(run.stories_file, exported.stories_file)
     write_description(run, folder)

@@ -1,4 +1,4 @@
-"""An event as a weighted bag of terms, which is what SkipGram reads."""
+"""Turns a sentence into weighted terms, which are SkipGram's input."""
 
 import math
 from collections import Counter
@@ -12,23 +12,24 @@ import torch
 
 from storyray.data.tokenizer import words_of
 from storyray.errors import StoryrayError
-from storyray.narrative.skipgram import TermBags
+from storyray.narrative.skipgram import TermBatch
 
 PARSER = "en_core_web_sm"
 
-_STEM = 4
+_STEM_LENGTH = 4
 _MAX_TERMS = 128
 _SMALL_CORPUS = 200  # sentences, below which too few terms occur twice
 
 
 @dataclass(frozen=True)
 class Features:
+    """The vocabulary of terms in the order of their ids, each with its weight."""
+
     kind: str
     weights: dict[str, float]
-    """Of each known term, in the order of their numbers."""
 
     @classmethod
-    def learn(cls, kind: str, sentences: Sequence[str]) -> "Features":
+    def fit(cls, kind: str, sentences: Sequence[str]) -> "Features":
         holders = Counter(term for terms in terms_of(kind, sentences) for term in terms)
         if kind == "dependencies":
             return cls(kind, dict.fromkeys(holders, 1.0))
@@ -37,17 +38,17 @@ class Features:
         rarity = {t: 1 + math.log(len(sentences) / n) for t, n in holders.items() if n >= least}
         return cls(kind, rarity)
 
-    def bags(self, sentences: Sequence[str]) -> TermBags:
-        """Term 0 pads, and the known terms count from 1."""
-        numbers = {term: number for number, term in enumerate(self.weights, start=1)}
+    def encode(self, sentences: Sequence[str]) -> TermBatch:
+        """Returns term ids with L2-normalised weights. Id 0 pads, and unknown terms are dropped."""
+        ids = {term: index for index, term in enumerate(self.weights, start=1)}
         rows = [
-            [numbers[term] for term in terms if term in numbers][:_MAX_TERMS]
+            [ids[term] for term in terms if term in ids][:_MAX_TERMS]
             for terms in terms_of(self.kind, sentences)
         ]
         width = max(1, *map(len, rows))
         terms = torch.tensor([row + [0] * (width - len(row)) for row in rows])
         weights = torch.tensor([0.0, *self.weights.values()])[terms]
-        return TermBags(terms, torch.nn.functional.normalize(weights, dim=1))
+        return TermBatch(terms, torch.nn.functional.normalize(weights, dim=1))
 
 
 def terms_of(kind: str, sentences: Sequence[str]) -> list[list[str]]:
@@ -73,13 +74,13 @@ def load_parser() -> Any:
 def _word_terms(sentence: str) -> list[str]:
     tokens = words_of(sentence)
     words = [word for word in tokens if word[0].isalnum()] or tokens
-    stems = (f"{word[:_STEM]}-" for word in words)
+    stems = (f"{word[:_STEM_LENGTH]}-" for word in words)
     pairs = (f"{left} {right}" for left, right in pairwise(["^", *words]))
     return list(dict.fromkeys([*words, *stems, *pairs]))
 
 
 def _dependency_terms(parsed: Any) -> list[str]:
-    """The paper's [H_dep1 H_dep2 ... M_dep1 M_dep2 ...], with each filled slot as one term.
+    """Returns a term for each filled slot of the paper's [H_dep1 H_dep2 ... M_dep1 M_dep2 ...].
 
     A relation has one pair of slots, so where it occurs twice the first fills them.
     """

@@ -12,95 +12,95 @@ from storyray.config.settings import LoggingSettings, Settings, TimeoutSettings
 
 class SkipGramSettings(Section):
     features: Literal["words", "dependencies"] = "words"
-    """TF-IDF of words, stems and word pairs, or the paper's heads and modifiers, from spaCy."""
+    """SkipGram's input: TF-IDF of words, stems and bigrams, or the paper's spaCy dependencies."""
     width: int = Field(32, ge=2, le=512)
-    """Of an event's meaning."""
+    """The number of dimensions in the embedding of an event's meaning."""
     whole_story: bool = True
-    """Also learn from whole stories each event's theme and place, and which events differ."""
+    """Also learn each event's theme and place in a story, and push a story's events apart."""
     dropout: float = Field(0.5, ge=0, lt=1)
-    """The share of an event's features that an update does not see."""
+    """The dropout rate on an event's input terms."""
     steps: int = Field(1000, ge=1)
-    """Updates."""
+    """The number of gradient updates."""
     batch_size: int = Field(256, ge=2, le=8192)
-    """Pairs of neighbours in an update. Each is told apart from the others."""
+    """Pairs of adjacent events in an update. The other pairs are each one's negatives."""
     learning_rate: float = Field(0.02, gt=0)
-    """The peak. It rises over the first 3% of the steps and falls to zero over the last half."""
+    """The peak rate. Warm-up takes the first 3% of the steps, and decay to zero the last half."""
 
 
 class StorySettings(Section):
     state: Literal["summary", "events"] = "summary"
-    """What the agent sees: a summary of its story, or the paper's concatenated embeddings."""
+    """The observation: a summary of the story so far, or the paper's concatenated embeddings."""
     expected: Literal["mean", "likeliest"] = "mean"
-    """The expected event: the mean of SkipGram's prediction from the last event, or its top."""
+    """Whether the expected next event is the mean of SkipGram's prediction or its likeliest."""
     max_events: int = Field(24, ge=2, le=200)
-    """A story that the agent has not ended by then ends there."""
+    """The most events in a story. An episode terminates at this length."""
     max_similarity: float = Field(0.28, gt=0, le=0.999)
-    """No event is told whose meaning has a higher cosine than this with one already told."""
+    """An event is masked if its meaning has a higher cosine than this with one in the story."""
     temperature: float = Field(0.15, ge=0.001, le=100)
-    """Of the draw among the events near an action. Near 0 it is among the nearest alone."""
+    """The temperature of sampling an event near an action. Near 0, only the nearest are sampled."""
     choices: int = Field(3, ge=1)
-    """This many of the nearest events count as equally near, so that no agent tells one story."""
+    """This many of the nearest events count as equally near, so that the stories always vary."""
 
 
 class RewardSettings(Section):
     expected: float = Field(1.0, ge=0)
-    """For an event's nearness to the expected one."""
+    """The weight of the cosine between the sampled event and the expected one."""
     aim: float = Field(3.0, ge=0)
-    """For the action's own nearness to the expected event, whichever event is then drawn."""
+    """The weight of the cosine between the action itself and the expected event."""
     unexpected: float = Field(0.05, ge=0)
     """The penalty for an event that is far from the expected one."""
     order: float = Field(4.0, ge=0)
-    """For moving the story on by a stride. Standing still, going back and leaping cost."""
+    """The reward for advancing by one stride. Standing still, going back and leaping cost."""
     stride: float = Field(1.15, gt=0)
     """The advance in place that earns all of `order`, in steps of a story of median length."""
     theme: float = Field(3.0, ge=0)
-    """For keeping to the theme that the story opened with."""
+    """The weight of the cosine between an event's theme and the opening event's."""
     repeat: float = Field(0.5, ge=0)
-    """The penalty for an event's likeness to one already told."""
+    """The weight of the penalty for an event's highest cosine with one already in the story."""
     ending: float = Field(0.5, ge=0)
-    """For ending where SkipGram expects an end, and the penalty for ending elsewhere."""
+    """The reward for ending where SkipGram expects an end, and the penalty for ending elsewhere."""
     goal: float = Field(30.0, ge=0)
-    """For reaching `goal_event`, once in a story."""
+    """The reward for reaching `goal_event`, which a story earns once."""
     goal_event: str | None = Field(None, min_length=1, max_length=1000)
     """A sentence, from the corpus or not, that the author wants stories to reach."""
 
 
 class DdpgSettings(Section):
     steps: int = Field(300, ge=1)
-    """Rounds of playing episodes and then learning."""
+    """The number of rounds. Each collects episodes and then trains from the replay buffer."""
     episodes: int = Field(64, ge=1, le=4096)
-    """Stories in a round, over all runners."""
+    """Episodes (stories) collected in a round, over all runners."""
     updates_per_step: float = Field(0.25, gt=0, le=64)
-    """Updates for each step of the environment."""
+    """Gradient updates for each environment step (the update-to-data ratio)."""
     batch_size: int = Field(128, ge=1, le=65_536)
     """Transitions in an update."""
     replay: int = Field(50_000, ge=1, le=10_000_000)
-    """The latest transitions that are kept to learn from."""
+    """The capacity of the replay buffer, in transitions."""
     hidden: int = Field(128, ge=1, le=4096)
-    """Width of every hidden layer, and of the two vectors whose dot product is the critic."""
+    """The width of every hidden layer, and of the outputs of the critic's two towers."""
     actor_learning_rate: float = Field(3e-4, gt=0)
-    """Adam's, for the actor."""
+    """Adam's learning rate for the actor."""
     critic_learning_rate: float = Field(1e-3, gt=0)
-    """Adam's, for the critic."""
+    """Adam's learning rate for the critic."""
     discount: float = Field(0.9, ge=0, lt=1)
-    """Gamma."""
+    """The discount factor, gamma."""
     tau: float = Field(0.01, gt=0, le=1)
-    """How far the target networks move towards the learned ones at each update."""
+    """The Polyak coefficient: how far each update moves the target networks to the online ones."""
     noise: float = Field(1.0, ge=0)
-    """The standard deviation of exploration at first, where actions run from -1 to 1."""
+    """The initial standard deviation of Gaussian exploration noise. Actions run from -1 to 1."""
     final_noise: float = Field(0.15, ge=0)
-    """What the noise decays towards."""
+    """The standard deviation that the exploration noise decays towards."""
     noise_half_life: float = Field(20, gt=0)
-    """Rounds in which the noise goes half of the way there."""
+    """The half-life of the decay from `noise` to `final_noise`, in rounds."""
     target_noise: float = Field(0.15, ge=0)
-    """Added to the action by which a next state is valued, as in TD3. Plain DDPG has none."""
+    """The standard deviation of TD3's target policy smoothing. Plain DDPG has 0."""
     check_every: int = Field(20, ge=1)
-    """Rounds between trials with no noise. The actor with the best return in one is kept."""
+    """Rounds between evaluations with no noise. The actor with the best return is kept."""
 
 
 class RunnerSettings(TimeoutSettings):
     runners: int = Field(1, ge=0)
-    """RLlib's remote env runners. With 0, stories are played in the learner's process."""
+    """The number of remote RLlib env runners. With 0, the learner's process collects episodes."""
     threads: int = Field(1, ge=1)
     """Torch threads for the learner and for each runner. These networks gain little from more."""
 
@@ -112,9 +112,9 @@ class NarrativeSettings(Settings):
     }
 
     system: Literal["narrative"] = "narrative"
-    """What the recipe trains."""
+    """The system that the recipe trains."""
     seed: int = Field(0, ge=0)
-    """Behind every random choice but the held-out split, which depends on the text alone."""
+    """Seeds every random choice except the held-out split, which depends on the text alone."""
     data: CorpusSettings = CorpusSettings()
     skipgram: SkipGramSettings = SkipGramSettings()
     story: StorySettings = StorySettings()
@@ -130,11 +130,11 @@ class NarrativeSettings(Settings):
 
     @property
     def unused(self) -> dict[str, str]:
-        """The settings that others leave with no effect, each with the reason."""
+        """Maps each setting that has no effect, given the others, to the reason."""
         return {} if self.reward.goal_event else {"reward.goal": "reward.goal_event is null"}
 
     @model_validator(mode="after")
-    def _parts_agree(self) -> Self:
+    def _check_consistency(self) -> Self:
         check_rewards(self.rewards, taken=RewardSettings.model_fields)
         if (self.reward.order or self.reward.theme) and not self.skipgram.whole_story:
             raise ValueError(

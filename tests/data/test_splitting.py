@@ -102,7 +102,7 @@ def test_the_narrative_agent_learns_no_other_telling_of_a_held_out_story(data, t
     run = RUNS["narrative"].at(tmp_path / "run")
 
     with open_for_training(run, load_settings("narrative"), data, None) as corpus:
-        held_out = {story[0] for story in corpus.part("test") + corpus.part("validation")}
+        held_out = {story[0] for story in corpus.split("test") + corpus.split("validation")}
 
     assert len(held_out) == 4
     assert held_out.isdisjoint(run.corpus.training_events)

@@ -15,7 +15,7 @@ SHAPE = AgentShape(state=3, action=2, hidden=8)
 
 
 class Countdown(gymnasium.Env):
-    """Ends next_s `seed` steps. Its reward is the action that it was given."""
+    """Ends after `seed` steps. Its reward is the action that it was given."""
 
     observation_space = gymnasium.spaces.Box(0, 9, (1,))
     action_space = gymnasium.spaces.Box(10, 14, (1,))
@@ -58,8 +58,8 @@ def test_noise_decays_by_its_half_life():
 def test_an_update_equals_ddpg_as_a_textbook_writes_it():
     settings, agent, target = DdpgSettings(tau=0.1), new_agent(SHAPE, 0), new_agent(SHAPE, 1)
     trainer = DDPGTrainer(copy.deepcopy(agent), copy.deepcopy(target), settings, seed=0)
-    for_actor = torch.optim.Adam(agent.actor.parameters(), settings.actor_learning_rate)
-    for_critic = torch.optim.Adam(agent.critic.parameters(), settings.critic_learning_rate)
+    actor_optimizer = torch.optim.Adam(agent.actor.parameters(), settings.actor_learning_rate)
+    critic_optimizer = torch.optim.Adam(agent.critic.parameters(), settings.critic_learning_rate)
     torch.manual_seed(0)
 
     for _ in range(3):
@@ -70,13 +70,13 @@ def test_an_update_equals_ddpg_as_a_textbook_writes_it():
 
         next_q = target.critic(next_s, (target.actor(next_s) + target_noise).clamp(-1, 1))
         target_q = r + settings.discount * (1 - terminated) * next_q
-        for_critic.zero_grad()
+        critic_optimizer.zero_grad()
         ((agent.critic(s, a) - target_q.detach()) ** 2).mean().backward()
-        for_critic.step()
-        for_actor.zero_grad()
+        critic_optimizer.step()
+        actor_optimizer.zero_grad()
         penalty = 1e-3 * agent.actor(s).atanh().square().sum(1)
         (penalty - agent.critic(s, agent.actor(s))).mean().backward()
-        for_actor.step()
+        actor_optimizer.step()
         for old, new in zip(target.parameters(), agent.parameters(), strict=True):
             old.data = 0.9 * old.data + 0.1 * new.data
 

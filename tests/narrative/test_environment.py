@@ -23,11 +23,12 @@ def narrator(narrative_run):
     return Narrator(narrative_run)
 
 
-def opened(narrator, *sentences, **changes):
-    story_state = StoryState(replace(narrator.env_spec, **changes), torch.tensor([1]))
+def state_after(narrator, *sentences, count=1, **settings):
+    settings = narrator.env_spec.settings.model_copy(update=settings)
+    state = StoryState(replace(narrator.env_spec, settings=settings), torch.arange(count))
     for sentence in sentences:
-        story_state.add(torch.tensor([narrator.space.numbers[sentence]]))
-    return story_state
+        state.append(torch.full((count,), narrator.space.ids[sentence]))
+    return state
 
 
 @pytest.mark.filterwarnings("error::UserWarning")
@@ -39,54 +40,52 @@ def test_it_passes_gymnasiums_checker(narrative_run, state, tmp_path):
 
 
 def test_the_papers_state_is_the_concatenated_embeddings_so_far(narrator):
-    told = ["Ana saw the kettle.", "Ana saw the water."]
-    (state,) = opened(narrator, *told, summary=False).observation()
+    story = ["Ana saw the kettle.", "Ana saw the water."]
+    (observation,) = state_after(narrator, *story, state="events").observation()
 
-    vectors = narrator.space.embed(told).joined.flatten()
-    assert torch.equal(state[: len(vectors)], vectors)
-    assert not state[len(vectors) :].any()
+    vectors = narrator.space.embed(story).packed.flatten()
+    assert torch.equal(observation[: len(vectors)], vectors)
+    assert not observation[len(vectors) :].any()
 
 
 def test_an_action_maps_to_the_event_that_it_points_at_or_past_the_last_place_to_the_end(narrator):
-    story_state = opened(
+    state = state_after(
         narrator, "Ana saw the kettle.", "Ana saw the water.", temperature=0.001, choices=1
     )
-    wanted = narrator.space.embed(["Ana saw the hose."])
+    target = narrator.space.embed(["Ana saw the hose."])
 
-    def chosen(place):
+    def event_at(place):
         return int(
-            story_state.near(EventEmbedding(wanted.meaning, wanted.theme, place / 0.6 - 1).joined)
+            state.action_to_event(
+                EventEmbedding(target.meaning, target.theme, place / 0.6 - 1).packed
+            )
         )
 
-    assert step_of(narrator.space.sentences[chosen(wanted.place)]) == ("garden", 5)
-    assert chosen(torch.tensor([1.01])) == STOP
+    assert step_of(narrator.space.sentences[event_at(target.place)]) == ("garden", 5)
+    assert event_at(torch.tensor([1.01])) == STOP
 
 
 def test_however_sharp_an_action_is_it_leaves_a_choice_of_events(narrator):
-    story_state = StoryState(
-        replace(narrator.env_spec, temperature=0.001, choices=3), torch.arange(200)
+    state = state_after(
+        narrator, narrator.space.sentences[0], count=200, temperature=0.001, choices=3
     )
-    story_state.add(torch.zeros(200, dtype=torch.long))
-    assert (
-        len(story_state.near(torch.full((200, narrator.space.vectors.shape[1]), 0.1)).unique()) == 3
-    )
+    actions = torch.full((200, narrator.space.vectors.shape[1]), 0.1)
+    assert len(state.action_to_event(actions).unique()) == 3
 
 
 def test_the_expected_event_earns_most_and_each_fault_costs_in_its_own_term(narrator):
-    story_state = opened(
-        narrator, "Ana saw the kettle.", "Ana saw the water.", "Ana saw the stove."
-    )
+    state = state_after(narrator, "Ana saw the kettle.", "Ana saw the water.", "Ana saw the stove.")
 
     def terms(sentence):
-        event = STOP if sentence is None else narrator.space.numbers[sentence]
-        found = story_state.rewards(narrator.space.vectors[[event]], torch.tensor([event]))
-        return {name: float(term) for name, term in found.items()}
+        event = STOP if sentence is None else narrator.space.ids[sentence]
+        rewards = state.reward_terms(narrator.space.vectors[[event]], torch.tensor([event]))
+        return {name: float(term) for name, term in rewards.items()}
 
-    right, back, astray = (terms(f"Ana saw the {step}.") for step in ("cup", "kettle", "cabin"))
-    assert right["expected"] > 0.5 > astray["expected"]
-    assert (right["unexpected"], astray["unexpected"]) == (0, -1)
+    right, back, off_topic = (terms(f"Ana saw the {step}.") for step in ("cup", "kettle", "cabin"))
+    assert right["expected"] > 0.5 > off_topic["expected"]
+    assert (right["unexpected"], off_topic["unexpected"]) == (0, -1)
     assert right["order"] > 0 > back["order"]
-    assert right["theme"] > 0.9 > 0.5 > astray["theme"]
+    assert right["theme"] > 0.9 > 0.5 > off_topic["theme"]
     assert back["repeat"] == pytest.approx(-1, abs=1e-5)
     assert {name for name, value in terms(None).items() if value} == {"ending", "order"}
     assert max(terms(None)["ending"], terms(None)["order"]) < 0
@@ -124,13 +123,12 @@ def test_a_story_does_not_depend_on_its_batch_and_repeats_no_event(narrator):
 
 
 def test_skipgram_draws_events_as_often_as_it_predicts_them(narrator):
-    count, event_table = 4000, narrator.env_spec.event_table
-    first = torch.tensor([narrator.space.numbers["Ana saw the stove."]])
-    story_state = StoryState(replace(narrator.env_spec, max_similarity=2), torch.arange(count))
-    story_state.add(first.expand(count))
+    count, table = 4000, narrator.env_spec.table
+    first = torch.tensor([narrator.space.ids["Ana saw the stove."]])
+    state = state_after(narrator, "Ana saw the stove.", count=count, max_similarity=2)
 
-    drawn = story_state.predicted().bincount(minlength=len(event_table.counts)) / count
+    frequencies = state.sample_from_skipgram().bincount(minlength=len(table.counts)) / count
 
-    exact = (event_table.affinity(first)[0] + event_table.counts.log()).softmax(0)
-    torch.testing.assert_close(drawn, exact, atol=0.025, rtol=0)
-    assert step_of(narrator.space.sentences[drawn.argmax()]) == ("tea", 3)
+    exact = (table.pmi(first)[0] + table.counts.log()).softmax(0)
+    torch.testing.assert_close(frequencies, exact, atol=0.025, rtol=0)
+    assert step_of(narrator.space.sentences[frequencies.argmax()]) == ("tea", 3)

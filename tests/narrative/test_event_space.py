@@ -82,19 +82,22 @@ def test_an_unseen_sentence_lands_by_its_paraphrases_in_meaning_theme_and_place(
     assert [step_of(space.sentences[n]) for n in nearest[:2]] == [("tea", 0), ("voyage", 7)]
     assert (new.theme[:2] * known.theme[nearest[:2]]).sum(1).min() > 0.9
     assert new.place[0] < 0.3 < 0.7 < new.place[1]
-    assert torch.isfinite(new.joined).all()
+    assert torch.isfinite(new.packed).all()
 
 
 def test_on_the_real_corpus_stories_share_their_topics_theme_and_no_two_topics_merge(
     tmp_path, corpora
 ):
     settings, run = load_settings("narrative", ["logging.validations=1"]), NarrativeRun.at(tmp_path)
-    with open_for_training(run, settings, corpora / "scheherazade", None) as told:
-        train_in_process(run, told, False, lambda progress: None, until="skipgram")
+    with open_for_training(run, settings, corpora / "scheherazade", None) as corpus:
+        train_in_process(run, corpus, False, lambda progress: None, until="skipgram")
 
     space = run.load_events()
     means = torch.stack(
-        [space.embed([e for s in told.on_topic(t) for e in s]).theme.mean(0) for t in told.topics]
+        [
+            space.embed([e for s in corpus.on_topic(t) for e in s]).theme.mean(0)
+            for t in corpus.topics
+        ]
     )
     assert means.norm(dim=1).min() > 0.9
     assert (means @ means.T).fill_diagonal_(0).max() < 0.55

@@ -12,7 +12,7 @@ from storyray.narrative.resemblance import Resemblance
 from tests.degenerate import NARRATORS
 from tests.local import TINY_NARRATIVE, narrate_locally
 
-TALES = [
+STORIES = [
     EventStory(["a1", "b1", "c1"], "x", "training"),
     EventStory(["a2", "b1", "c2"], "x", "training"),
     EventStory(["a1", "c2", "b2"], "x", "validation"),
@@ -23,11 +23,11 @@ TALES = [
 @pytest.fixture
 def gold(tmp_path):
     (tmp_path / "X.gold").write_text("".join(f"@ {c}\n0 {c}1\n0 {c}2\n###\n" for c in "abc"))
-    return Gold.read(tmp_path, EventCorpus(TALES))
+    return Gold.read(tmp_path, EventCorpus(STORIES))
 
 
 def test_each_measure_on_a_story_worked_by_hand(gold):
-    scores = StoryMetrics(EventCorpus(TALES), gold).measure([["b1", "c1", "a2", "c2", "q"]])
+    scores = StoryMetrics(EventCorpus(STORIES), gold).measure([["b1", "c1", "a2", "c2", "q"]])
 
     assert values_of(scores) == pytest.approx(
         {
@@ -64,7 +64,7 @@ def test_embeddings_are_scored_by_where_they_rank_a_sentences_cluster(gold):
 def test_gold_that_does_not_fit_is_refused(tmp_path, content, message):
     (tmp_path / "x.gold").write_text(content)
     with pytest.raises(StoryrayError, match=message):
-        Gold.read(tmp_path / "x.gold", EventCorpus(TALES))
+        Gold.read(tmp_path / "x.gold", EventCorpus(STORIES))
 
 
 def test_resemblance_falls_with_disorder_repetition_and_one_kind_of_story():
@@ -85,10 +85,10 @@ def test_resemblance_falls_with_disorder_repetition_and_one_kind_of_story():
 
 @pytest.mark.parametrize("narrator", NARRATORS)
 def test_a_degenerate_narrator_is_not_said_to_help(narrative_run, scripts, monkeypatch, narrator):
-    tell, training = Narrator.generate, narrative_run.corpus.part("training")
+    generate, training = Narrator.generate, narrative_run.corpus.split("training")
 
     def spoil_the_agent(self, method, *arguments, **options):
-        stories = tell(self, method, *arguments, **options)
+        stories = generate(self, method, *arguments, **options)
         return NARRATORS[narrator](training, stories) if method == "agent" else stories
 
     sound = evaluate(narrative_run.path, gold=scripts, stories=60)
@@ -118,10 +118,10 @@ def test_on_the_real_corpus_people_keep_the_agreed_order_and_shuffling_loses_it(
     corpus = EventCorpus(
         [EventStory(s.sentences, s.topic, at) for s, at in zip(stories, splits, strict=True)]
     )
-    story_metrics = StoryMetrics(corpus, Gold.read(folder, corpus))
+    metrics = StoryMetrics(corpus, Gold.read(folder, corpus))
 
-    people = story_metrics.measure([story.sentences for story in stories])
-    shuffled = story_metrics.measure([rng.sample(s.sentences, len(s.sentences)) for s in stories])
+    people = metrics.measure([story.sentences for story in stories])
+    shuffled = metrics.measure([rng.sample(s.sentences, len(s.sentences)) for s in stories])
 
     assert (sum(len(story.sentences) for story in stories), len(corpus.topics)) == (6523, 9)
     assert people["order"].value > 0.99
@@ -137,13 +137,13 @@ def test_seeds_are_pooled_other_set_ups_are_refused_and_chance_is_not_called_hel
         ).path
 
     idle = "ddpg.actor_learning_rate=1e-30"
-    figures = evaluate(variant("a", idle), variant("b", idle, "seed=1"), stories=50)
+    metrics = evaluate(variant("a", idle), variant("b", idle, "seed=1"), stories=50)
 
-    assert figures["agent"] == figures["untrained"]
-    assert figures["helped"] == "unclear"
-    assert "over 2 seeds" in figures["verdict"]
-    lengths = [run["length"] for run in figures["runs"]]
-    assert figures["agent"]["length"] == pytest.approx(sum(lengths) / 2)
+    assert metrics["agent"] == metrics["untrained"]
+    assert metrics["helped"] == "unclear"
+    assert "over 2 seeds" in metrics["verdict"]
+    lengths = [run["length"] for run in metrics["runs"]]
+    assert metrics["agent"]["length"] == pytest.approx(sum(lengths) / 2)
     with pytest.raises(StoryrayError, match=r"differ in .*ddpg\.actor_learning_rate"):
         evaluate(tiny_narrative_run.path, tmp_path / "a")
     with pytest.raises(StoryrayError, match="--cloze is no option for a run of the narrative"):

@@ -47,16 +47,16 @@ def test_the_design_is_the_papers_and_no_sheet_gives_a_source_away(study):
 )
 def test_scores_go_to_the_right_source(study, save):
     fill(study, save)
-    figures = score_study(study)
+    metrics = score_study(study)
 
     for rank, source in enumerate(SOURCES):
-        found = figures["sources"][source]
-        assert (found["edits"]["mean"], found["interest"]["mean"]) == (rank + 0.5, rank + 1)
-        assert found["topic"]["agreement"] == (source != "random")
-    assert figures["sources"]["agent"]["topic"]["words"] == {"tea": 40}
+        scores = metrics["sources"][source]
+        assert (scores["edits"]["mean"], scores["interest"]["mean"]) == (rank + 0.5, rank + 1)
+        assert scores["topic"]["agreement"] == (source != "random")
+    assert metrics["sources"]["agent"]["topic"]["words"] == {"tea": 40}
     welch = stats.ttest_ind([3, 4] * 5, [2, 3] * 5, equal_var=False)
-    assert figures["agent_less"]["skipgram"]["edits"]["p"] == pytest.approx(welch.pvalue)
-    assert narrative_tables(figures)[0][-1][:2] == ["agent", "3.50 [3.12, 3.88]"]
+    assert metrics["agent_less"]["skipgram"]["edits"]["p"] == pytest.approx(welch.pvalue)
+    assert narrative_tables(metrics)[0][-1][:2] == ["agent", "3.50 [3.12, 3.88]"]
 
 
 @pytest.mark.parametrize(

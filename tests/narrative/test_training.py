@@ -12,16 +12,16 @@ from tests.local import TINY_NARRATIVE, column, narrate_locally
 from tests.scripts import LEARNS, step_of
 
 
-def same_state(one, other):
-    ours, theirs = (dict(run.checkpoints.latest("ddpg").tensors) for run in (one, other))
-    del ours["seconds"], theirs["seconds"]
-    torch.testing.assert_close(ours, theirs, atol=0, rtol=0)
+def assert_same_state(one, other):
+    actual, expected = (dict(run.checkpoints.latest("ddpg").tensors) for run in (one, other))
+    del actual["seconds"], expected["seconds"]
+    torch.testing.assert_close(actual, expected, atol=0, rtol=0)
     assert one.model_file("ddpg").read_bytes() == other.model_file("ddpg").read_bytes()
 
 
 def test_ddpg_learns_the_order_and_the_topics_that_an_untrained_actor_lacks(narrative_run, scripts):
-    figures = evaluate(narrative_run.path, gold=scripts, stories=200)
-    agent, untrained = figures["agent"], figures["untrained"]
+    metrics = evaluate(narrative_run.path, gold=scripts, stories=200)
+    agent, untrained = metrics["agent"], metrics["untrained"]
 
     assert agent["order"] > max(0.95, untrained["order"] + 0.1)
     assert agent["topic"] > max(0.95, untrained["topic"] + 0.1)
@@ -43,7 +43,7 @@ def test_a_resumed_run_equals_an_unbroken_one_with_its_replay_and_noise(
     run = narrate_locally(tmp_path, *TINY_NARRATIVE)
 
     assert f"Resuming from {phase} step {step - 1}." in caplog.text
-    same_state(run, tiny_narrative_run)
+    assert_same_state(run, tiny_narrative_run)
     assert column(run, "ddpg", "noise") == column(tiny_narrative_run, "ddpg", "noise")
     assert tiny_narrative_run.checkpoints.latest("ddpg").tensors["student.replay.added"] > 60
 
@@ -52,7 +52,7 @@ def test_a_run_from_anothers_embeddings_and_given_more_steps_equals_an_unbroken_
     tmp_path, tiny_narrative_run
 ):
     narrate_locally(tmp_path, *TINY_NARRATIVE, "ddpg.steps=3", source=tiny_narrative_run)
-    same_state(narrate_locally(tmp_path, *TINY_NARRATIVE), tiny_narrative_run)
+    assert_same_state(narrate_locally(tmp_path, *TINY_NARRATIVE), tiny_narrative_run)
 
     with pytest.raises(StoryrayError, match=r"reward\.order=4\.0 there, 1\.0 here"):
         narrate_locally(tmp_path, *TINY_NARRATIVE, "reward.order=1")

@@ -49,7 +49,7 @@ def episode_seeds(settings: DdpgSettings, seed: int, round_: int) -> list[int]:
 
 
 def noise_at(settings: DdpgSettings, round_: int) -> float:
-    """The exploration noise of a round. It decays by a half-life, so a run can be extended."""
+    """Returns a round's exploration noise. It decays by a half-life, so a run can be extended."""
     decay: float = 0.5 ** (round_ / settings.noise_half_life)
     return settings.final_noise + decay * (settings.noise - settings.final_noise)
 

@@ -76,8 +76,6 @@ class Critic(nn.Module):
 
 
 class Agent(nn.Module):
-    """An actor and a critic."""
-
     def __init__(self, shape: AgentShape) -> None:
         super().__init__()
         self.actor, self.critic = Actor(shape), Critic(shape)
@@ -90,7 +88,7 @@ def new_agent(shape: AgentShape, seed: int) -> Agent:
 
 @torch.no_grad()
 def next_q_values(target: Agent, next_states: Tensor, target_noise: Tensor | float) -> Tensor:
-    """The target networks' Q(s', actor(s') + noise).
+    """Returns the target networks' Q(s', actor(s') + noise).
 
     The noise is TD3's target policy smoothing (Fujimoto et al. 2018). It stops the actor from
     exploiting a narrow peak in the critic.
@@ -119,7 +117,7 @@ def actor_loss(agent: Agent, states: Tensor) -> Tensor:
 def _mlp(*widths: int, layer_norm: bool = False) -> nn.Sequential:
     """Linear layers with ReLUs between them. `layer_norm` applies to the last hidden one."""
     *hidden, last = (nn.Linear(*sizes) for sizes in pairwise(widths))
-    layers: list[nn.Module] = [each for layer in hidden for each in (layer, nn.ReLU())]
+    layers: list[nn.Module] = [part for layer in hidden for part in (layer, nn.ReLU())]
     if layer_norm:
         layers.insert(-1, nn.LayerNorm(last.in_features))
     return nn.Sequential(*layers, last)

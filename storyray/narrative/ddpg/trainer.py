@@ -1,4 +1,7 @@
-"""The DDPG update (Lillicrap et al. 2016), and all the state that it needs."""
+"""The DDPG update (Lillicrap et al. 2016), and all the state that it needs.
+
+`DDPGTrainer.train` corresponds to Stable-Baselines3's `TD3.train`, with one critic and no delay.
+"""
 
 import math
 from collections.abc import Callable, Mapping
@@ -9,19 +12,14 @@ from torch import Tensor
 from storyray.errors import diverged
 from storyray.models.randomness import derive_seed
 from storyray.models.weights import add_prefix, strip_prefix
-from storyray.narrative.ddpg.networks import (
-    Agent,
-    Transitions,
-    actor_loss,
-    critic_loss,
-    next_q_values,
-)
+from storyray.narrative.ddpg import networks
+from storyray.narrative.ddpg.networks import Agent, Transitions
 from storyray.narrative.ddpg.replay import ReplayBuffer
 from storyray.narrative.settings import DdpgSettings
 from storyray.training.train_state import load_optimizer_state, optimizer_state
 
 LossFunction = Callable[[str, Transitions, Tensor], Tensor]
-"""A function with the arguments of `DDPGTrainer.loss`."""
+"""Stands in for `DDPGTrainer.loss`, so that RLlib's learner can override the losses."""
 
 
 class DDPGTrainer:
@@ -49,15 +47,15 @@ class DDPGTrainer:
             batch = self._replay[torch.randint(len(self._replay), (size,), generator=rng)]
             noise = self._settings.target_noise * torch.randn(batch.actions.shape, generator=rng)
             losses += self.update(batch, noise, loss or self.loss)
-        if not all(each.isfinite().all() for each in (losses, *self._params)):
+        if not all(tensor.isfinite().all() for tensor in (losses, *self._params)):
             raise diverged("a weight")
         self.rounds += 1
         critic, actor = (losses / updates).tolist()
         return {"critic_loss": critic, "actor_loss": actor, "updates": updates}
 
     def update(self, batch: Transitions, target_noise: Tensor, loss: LossFunction) -> Tensor:
-        """One DDPG update. Returns the critic's loss and the actor's."""
-        next_q = next_q_values(self.target, batch.next_states, target_noise)
+        """Steps the critic, then the actor, then the target networks. Returns the two losses."""
+        next_q = networks.next_q_values(self.target, batch.next_states, target_noise)
         critic = self._gradient_step("critic", loss("critic", batch, next_q))
         actor = self._gradient_step("actor", loss("actor", batch, next_q))
         with torch.no_grad():  # Polyak averaging: target += tau * (online - target)
@@ -65,10 +63,10 @@ class DDPGTrainer:
         return torch.stack([critic, actor])
 
     def loss(self, network: str, batch: Transitions, next_q: Tensor) -> Tensor:
-        """The loss of the "critic" or of the "actor"."""
+        """Returns the "critic" loss, the squared TD error, or the "actor" loss, -Q(s, actor(s))."""
         if network == "critic":
-            return critic_loss(self.agent.critic, batch, next_q, self._settings.discount)
-        return actor_loss(self.agent, batch.states)
+            return networks.critic_loss(self.agent.critic, batch, next_q, self._settings.discount)
+        return networks.actor_loss(self.agent, batch.states)
 
     def state_dict(self) -> dict[str, Tensor]:
         state = add_prefix("agent", self.agent.state_dict()) | add_prefix(

@@ -1,1 +1,1 @@
-"""Whether the narrative agent learned anything: the evaluation that its paper never ran."""
+"""Evaluates the narrative agent against baselines and people, which its paper never did."""

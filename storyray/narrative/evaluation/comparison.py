@@ -1,4 +1,4 @@
-"""Narrative runs that differ only in their seed, taken together: figures, verdict and tables."""
+"""Pools narrative runs that differ only in their seed into metrics, a verdict and tables."""
 
 from dataclasses import asdict
 from functools import cached_property
@@ -9,7 +9,7 @@ from storyray.evaluation.estimates import MIN_STORIES, Scores, less, pooled, val
 from storyray.evaluation.findings import Findings, Verdict, too_few
 from storyray.evaluation.run_group import RunGroup
 from storyray.evaluation.tables import Measure, Rows
-from storyray.narrative.evaluation.evaluator import STORY_SOURCES, Conditions, NarrativeEvaluation
+from storyray.narrative.evaluation.evaluator import Conditions, NarrativeEvaluation
 from storyray.narrative.run import NarrativeRun
 
 MEASURES = {
@@ -23,7 +23,7 @@ MEASURES = {
     "distinct": Measure("distinct stories", 3),
     "resemblance": Measure("resemblance to a test story", 3),
 }
-_MIN_TEST_STORIES = 10  # that resemblance is measured against, when it decides alone
+_MIN_TEST_STORIES = 10  # for a verdict that rests on resemblance alone
 _EMBEDDINGS = {
     "average_precision": Measure("mean average precision", 3),
     "nearest": Measure("nearest is in its cluster", 3),
@@ -37,21 +37,17 @@ class NarrativeComparison(RunGroup[NarrativeRun, NarrativeEvaluation]):
 
     @cached_property
     def scores(self) -> dict[str, Scores]:
-        present = (
-            name for name in STORY_SOURCES if all(name in e.tellers for e in self.evaluations)
-        )
-        return {
-            name: pooled([e.tellers[name].scores for e in self.evaluations]) for name in present
-        }
+        results = [evaluation.tellers for evaluation in self.evaluations]
+        methods = (name for name in results[0] if all(name in result for result in results))
+        return {name: pooled([result[name].scores for result in results]) for name in methods}
 
     @cached_property
     def gains(self) -> dict[str, Scores]:
-        """The agent less `untrained` and `skipgram`, whose stories have the same openings."""
+        """The agent's differences from each baseline, paired by their stories' openings."""
+        results = [evaluation.tellers for evaluation in self.evaluations]
         return {
-            rival: pooled(
-                [less(e.tellers["agent"].scores, e.tellers[rival].scores) for e in self.evaluations]
-            )
-            for rival in ("untrained", "skipgram")
+            baseline: pooled([less(r["agent"].scores, r[baseline].scores) for r in results])
+            for baseline in ("untrained", "skipgram")
             if "agent" in self.scores
         }
 
@@ -62,14 +58,14 @@ class NarrativeComparison(RunGroup[NarrativeRun, NarrativeEvaluation]):
 
     @property
     def verdict(self) -> Verdict:
-        """Resemblance must beat both rivals', and with gold clusters so must order."""
+        """DDPG helped if it beats both baselines on resemblance and, with gold, on order."""
         if not self.gains:
             return Verdict("unclear", "DDPG has not finished, so there is no verdict.")
         if self.conditions.stories < MIN_STORIES:
             return too_few(self.conditions.stories, MIN_STORIES, "from each method", "--stories")
-        tested = len(self.runs[0].corpus.part("test"))
-        if tested < _MIN_TEST_STORIES and not self.conditions.gold:
-            return too_few(tested, _MIN_TEST_STORIES, "held out for test", "data.held_out")
+        test_stories = len(self.runs[0].corpus.split("test"))
+        if test_stories < _MIN_TEST_STORIES and not self.conditions.gold:
+            return too_few(test_stories, _MIN_TEST_STORIES, "held out for test", "data.held_out")
         keys = ["order", "resemblance"] if self.conditions.gold else ["resemblance"]
         over_untrained, over_skipgram = self.gains.values()
         evidence = "; ".join(
@@ -81,69 +77,71 @@ class NarrativeComparison(RunGroup[NarrativeRun, NarrativeEvaluation]):
         )
         learned, lead = (min(gains[key].sign for key in keys) for gains in self.gains.values())
         if learned < 0:
-            return Verdict("no", f"DDPG made the stories worse: {evidence}.")
+            return Verdict("no", f"DDPG tables the stories worse: {evidence}.")
         if learned == 0:
             return Verdict("unclear", f"There is no evidence that DDPG helped: {evidence}.")
         if lead < 0:
             return Verdict("no", f"DDPG learned, but SkipGram alone does better: {evidence}.")
         if lead == 0:
-            return Verdict(
-                "unclear", f"DDPG learned, but is not shown to beat SkipGram: {evidence}."
-            )
+            summary = "DDPG learned, but is not shown to beat SkipGram"
+            return Verdict("unclear", f"{summary}: {evidence}.")
         return Verdict("yes", f"DDPG helped: {evidence}.")
 
     def findings(self) -> Findings:
         return Findings(self.verdict, self.as_json(), self.tables(), self.notes())
 
     def as_json(self) -> dict[str, Any]:
-        figures = {
+        metrics = {
             name: values_of(scores)
             | {"topics": self._topics(name)}
             | {"intervals": {key: estimate.bounds() for key, estimate in scores.items()}}
             for name, scores in self.scores.items()
         }
-        return figures | {
+        return metrics | {
             "differences": {
-                f"over_{rival}": {key: estimate.as_difference() for key, estimate in gains.items()}
-                for rival, gains in self.gains.items()
+                f"over_{baseline}": {
+                    key: estimate.as_difference() for key, estimate in gains.items()
+                }
+                for baseline, gains in self.gains.items()
             },
             "embeddings": {kind: values_of(scores) for kind, scores in self.embeddings.items()},
             "runs": [
-                {"run": run.path.name, **values_of(list(found.tellers.values())[-1].scores)}
-                for run, found in zip(self.runs, self.evaluations, strict=True)
+                {"run": run.path.name, **values_of(list(evaluation.tellers.values())[-1].scores)}
+                for run, evaluation in zip(self.runs, self.evaluations, strict=True)
             ],
             "conditions": asdict(self.conditions),
         }
 
     def tables(self) -> list[Rows]:
-        columns = {name.replace("skipgram", "SkipGram"): each for name, each in self.scores.items()}
+        columns = {name.replace("skipgram", "SkipGram"): s for name, s in self.scores.items()}
         topics = ["topics told", *(str(self._topics(name)) for name in self.scores)]
-        made = [[*_rows("", MEASURES, columns), topics]]
+        tables = [[*_rows("", MEASURES, columns), topics]]
         if all(self.embeddings.values()) and self.embeddings:
             kinds = dict(zip(("SkipGram", "TF-IDF"), self.embeddings.values(), strict=True))
-            made.append(_rows("embeddings against gold clusters", _EMBEDDINGS, kinds))
-        return made
+            tables.append(_rows("embeddings against gold clusters", _EMBEDDINGS, kinds))
+        return tables
 
     def notes(self) -> list[str]:
-        given = self.conditions
+        stories, gold = self.conditions.stories, self.conditions.gold
+        corpus, pairs = self.conditions.corpus_stories, self.conditions.agreed_pairs
         lines = [
-            f"On {given.stories} stories from each method, and the corpus's {given.corpus_stories} "
+            f"On {stories} stories from each method, and the corpus's {corpus} "
             "for people and shuffled. Brackets are 95% intervals. Untrained is the agent's first "
             "actor, under the same masks and decoding.",
-            f"The clusters of {given.gold} have {given.agreed_pairs} pairs with an agreed order, "
+            f"The clusters of {gold} have {pairs} pairs with an agreed order, "
             "and a second event of a cluster is a repeat."
-            if given.gold
+            if gold
             else "With no --gold clusters, only the same sentence is a repeat.",
         ]
         for run in self.runs:
-            if done := run.results.get("ddpg"):
-                kept = f"kept round {done['kept_step']:.0f} of {done['steps']:.0f}"
+            if result := run.results.get("ddpg"):
+                kept = f"kept round {result['kept_step']:.0f} of {result['steps']:.0f}"
                 lines.append(f"{printable(run.path.name)} {kept}.")
         return lines
 
-    def _topics(self, teller: str) -> int:
-        """The fewest of any seed."""
-        return min(found.tellers[teller].topics for found in self.evaluations)
+    def _topics(self, method: str) -> int:
+        """Returns the fewest topics that the method covered with any seed."""
+        return min(evaluation.tellers[method].topics for evaluation in self.evaluations)
 
 
 def _rows(title: str, measures: dict[str, Measure], columns: dict[str, Scores]) -> Rows:

@@ -1,4 +1,4 @@
-"""Measuring a narrative run: its agent beside people and every simpler way of telling."""
+"""Scores a narrative run's stories, beside those of people and of each baseline."""
 
 import hashlib
 import json
@@ -10,14 +10,13 @@ from pathlib import Path
 from storyray.errors import StoryrayError
 from storyray.evaluation.estimates import Scores
 from storyray.evaluation.saved import load, save
+from storyray.narrative.corpus import Stories
 from storyray.narrative.evaluation.gold import Gold
 from storyray.narrative.evaluation.story_metrics import StoryMetrics
 from storyray.narrative.narrator import Narrator
-from storyray.narrative.resemblance import Stories, fit_tfidf
+from storyray.narrative.resemblance import fit_tfidf
 from storyray.narrative.run import NarrativeRun
 from storyray.storage import public_name
-
-STORY_SOURCES = ("people", "shuffled", "random", "skipgram", "untrained", "agent")
 
 _SHOWN = 4
 
@@ -27,7 +26,7 @@ class NarrativeOptions:
     gold: str | Path | None = None
     """A `.gold` file of event clusters, or a folder of them."""
     stories: int = 500
-    """Told by each method."""
+    """The number of stories that each method generates."""
 
     def __post_init__(self) -> None:
         if not 2 <= self.stories <= 100_000:
@@ -36,7 +35,7 @@ class NarrativeOptions:
 
 @dataclass(frozen=True)
 class Conditions:
-    """Figures compare only when these are equal."""
+    """What two evaluations must share to be comparable."""
 
     stories: int
     corpus_stories: int
@@ -48,9 +47,8 @@ class Conditions:
 @dataclass(frozen=True)
 class MethodResult:
     scores: Scores
-    topics: int
-    """That are the main topic of a story."""
-    first: list[list[str]]
+    topics: int  # how many are the main topic of some story
+    first: list[list[str]]  # the first few stories, for the report
 
 
 @dataclass(frozen=True)
@@ -58,14 +56,14 @@ class NarrativeEvaluation:
     conditions: Conditions
     tellers: dict[str, MethodResult]
     embeddings: dict[str, Scores]
-    """`skipgram` and `tfidf`, against the gold clusters."""
+    """The scores of `skipgram` and `tfidf` against the gold clusters."""
     models: str
-    """The run's fingerprint when it was measured."""
+    """A hash of the run's models and story settings, by which a stale evaluation is detected."""
 
     @staticmethod
     def saved(run: NarrativeRun) -> "NarrativeEvaluation | None":
-        found = load(NarrativeEvaluation, run)
-        return found if found and found.models == _fingerprint(run) else None
+        evaluation = load(NarrativeEvaluation, run)
+        return evaluation if evaluation and evaluation.models == _fingerprint(run) else None
 
 
 def evaluate_runs(
@@ -77,21 +75,19 @@ def evaluate_runs(
 def _evaluate(run: NarrativeRun, options: NarrativeOptions) -> NarrativeEvaluation:
     corpus, narrator = run.corpus, Narrator(run)
     gold = None if options.gold is None else Gold.read(options.gold, corpus)
-    story_metrics, rng = StoryMetrics(corpus, gold), random.Random(0)
-    people = [tale.sentences for tale in corpus.stories]
+    metrics, rng = StoryMetrics(corpus, gold), random.Random(0)
+    people = [story.sentences for story in corpus.stories]
 
-    def measure(stories: Stories, own: bool = False) -> MethodResult:
-        topics = {story_metrics.main_topic(story)[0] for story in stories}
-        return MethodResult(
-            story_metrics.measure(stories, own), len(topics), list(map(list, stories[:_SHOWN]))
-        )
+    def measure(stories: Stories, from_corpus: bool = False) -> MethodResult:
+        topics = {metrics.main_topic(story)[0] for story in stories}
+        first = list(map(list, stories[:_SHOWN]))
+        return MethodResult(metrics.measure(stories, from_corpus), len(topics), first)
 
     shuffled = [rng.sample(story, len(story)) for story in people]
-    tellers = {"people": measure(people, own=True), "shuffled": measure(shuffled, own=True)}
-    for method in (
-        STORY_SOURCES[2:] if "ddpg" in run.results else ("random", "skipgram", "untrained")
-    ):
-        tellers[method] = measure(narrator.generate(method, options.stories, seed=0))
+    results = {"people": measure(people, True), "shuffled": measure(shuffled, True)}
+    for method in ("random", "skipgram", "untrained", "agent"):
+        if method != "agent" or "ddpg" in run.results:
+            results[method] = measure(narrator.generate(method, options.stories, seed=0))
 
     embeddings = {}
     if gold is not None:
@@ -100,14 +96,10 @@ def _evaluate(run: NarrativeRun, options: NarrativeOptions) -> NarrativeEvaluati
             "skipgram": gold.score_embedding(lambda texts: narrator.space.embed(texts).meaning),
             "tfidf": gold.score_embedding(lambda texts: tfidf.transform(texts).toarray()),
         }
-    conditions = Conditions(
-        options.stories,
-        len(people),
-        len(corpus.topics),
-        None if options.gold is None else Path(public_name(options.gold)).resolve().name or "/",
-        len(gold.agreed) if gold else 0,
-    )
-    evaluation = NarrativeEvaluation(conditions, tellers, embeddings, _fingerprint(run))
+    name = None if options.gold is None else Path(public_name(options.gold)).resolve().name or "/"
+    pairs = len(gold.agreed) if gold else 0
+    conditions = Conditions(options.stories, len(people), len(corpus.topics), name, pairs)
+    evaluation = NarrativeEvaluation(conditions, results, embeddings, _fingerprint(run))
     save(evaluation, run)
     return evaluation
 

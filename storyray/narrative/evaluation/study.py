@@ -1,4 +1,4 @@
-"""The study that Chourdakis and Reiss (2017, section 4) designed: its sheets and its scores."""
+"""Writes and scores the human study that Chourdakis and Reiss (2017, section 4) designed."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -13,11 +13,12 @@ from storyray.evaluation.estimates import NON_NEGATIVE, Estimate, Limits
 from storyray.evaluation.study_answers import Columns, whole_number, word
 from storyray.evaluation.study_sheets import save_key, shuffler, write_csv
 from storyray.evaluation.tables import Measure, Rows, p_value
+from storyray.narrative.corpus import Stories
 from storyray.runs.files import write_atomically
 
 SOURCES = ("people", "random", "skipgram", "agent")
 PER_RATER = 2
-"""Stories from each source."""
+"""The number of stories that each rater gets from each source."""
 
 _SCALES: dict[str, Limits] = {"edits": NON_NEGATIVE, "interest": (1, 5)}
 _INSTRUCTIONS = """\
@@ -43,6 +44,8 @@ class Narration:
 
 @dataclass(frozen=True)
 class NarrativeKey:
+    """The answer key, which says which story each item of the sheets is."""
+
     narrations: dict[str, Narration]
     format: int = 1
 
@@ -57,16 +60,16 @@ class NarrativeKey:
 
 
 def write_narrative_study(
-    folder: Path, stories: Mapping[str, Sequence[Sequence[str]]], raters: int, seed: int
+    folder: Path, stories: Mapping[str, Stories], raters: int, seed: int
 ) -> None:
-    """Each rater gets two stories from each source, and stories are rated equally often."""
-    texts = (text for told in stories.values() for story in told for text in story)
+    """Writes the sheets. Each rater gets two stories from each source, in rotation."""
+    texts = (text for pool in stories.values() for story in pool for text in story)
     (rng, mark), key = shuffler(seed, raters, *texts), NarrativeKey({})
     for rater in range(1, raters + 1):
         items = [
-            Narration(rater, source, (PER_RATER * (rater - 1) + turn) % len(told))
-            for source, told in stories.items()
-            for turn in range(min(PER_RATER, len(told)))
+            Narration(rater, source, (PER_RATER * (rater - 1) + turn) % len(pool))
+            for source, pool in stories.items()
+            for turn in range(min(PER_RATER, len(pool)))
         ]
         rows = [["item", "story", *_SCALES, "topic"]]
         for number, item in enumerate(rng.sample(items, len(items)), start=1):
@@ -80,32 +83,32 @@ def write_narrative_study(
 
 
 def score_narratives(key: NarrativeKey, answers: Mapping[tuple[str, str], str]) -> dict[str, Any]:
-    """The story is the unit, since several raters saw each."""
-    given: dict[tuple[str, str], dict[int, list[str]]] = defaultdict(lambda: defaultdict(list))
+    """Scores the answers. Ratings are averaged within a story first, as several raters saw each."""
+    ratings: dict[tuple[str, str], dict[int, list[str]]] = defaultdict(lambda: defaultdict(list))
     for (name, column), answer in answers.items():
         item = key.narrations[name]
-        given[item.source, column][item.story].append(answer)
+        ratings[item.source, column][item.story].append(answer)
     means = {
-        (source, scale): [fmean(map(int, each)) for each in given[source, scale].values()]
+        (source, scale): [fmean(map(int, story)) for story in ratings[source, scale].values()]
         for source in SOURCES
         for scale in _SCALES
     }
     sources = {
         source: {scale: _summary(means[source, scale], _SCALES[scale]) for scale in _SCALES}
-        | {"topic": _words(list(given[source, "topic"].values()))}
+        | {"topic": _words(list(ratings[source, "topic"].values()))}
         for source in SOURCES
     }
-    leads = {
+    differences = {
         source: {
-            scale: Estimate.unpaired(ours, theirs, _SCALES[scale]).as_difference()
+            scale: Estimate.unpaired(agent, other, _SCALES[scale]).as_difference()
             for scale in _SCALES
-            if min(len(ours := means["agent", scale]), len(theirs := means[source, scale])) > 1
+            if min(len(agent := means["agent", scale]), len(other := means[source, scale])) > 1
         }
         for source in SOURCES[:-1]
     }
     answered = len({name for name, _ in answers})
     blank = len(key.narrations) - answered
-    return {"answered": answered, "blank": blank, "sources": sources, "agent_less": leads}
+    return {"answered": answered, "blank": blank, "sources": sources, "agent_less": differences}
 
 
 def _summary(means: Sequence[float], limits: Limits) -> dict[str, Any] | None:
@@ -116,38 +119,36 @@ def _summary(means: Sequence[float], limits: Limits) -> dict[str, Any] | None:
 
 
 def _words(stories: Sequence[Sequence[str]]) -> dict[str, Any]:
-    """`agreement` is how often two raters of one story chose the same word."""
+    """Counts the topic words, and how often two raters of one story chose the same one."""
     same = [one == other for words in stories for one, other in combinations(words, 2)]
     counts = Counter(word for words in stories for word in words)
     return {"agreement": fmean(same) if same else None, "words": dict(counts.most_common())}
 
 
-def narrative_tables(figures: Mapping[str, Any]) -> list[Rows]:
+def narrative_tables(metrics: Mapping[str, Any]) -> list[Rows]:
     sources = [["source", "edits needed", "interest, 1 to 5", "same topic word", "commonest words"]]
-    for source, found in figures["sources"].items():
-        agreement, words = found["topic"]["agreement"], list(found["topic"]["words"].items())
-        sources.append(
-            [
-                source,
-                *(_cell(found[scale], "mean") for scale in _SCALES),
-                "" if agreement is None else f"{agreement:.0%}",
-                ", ".join(f"{word} ({count})" for word, count in words[:5]),
+    for source, scores in metrics["sources"].items():
+        agreement, words = scores["topic"]["agreement"], list(scores["topic"]["words"].items())
+        means = [_cell(scores[scale], "mean") for scale in _SCALES]
+        commonest = ", ".join(f"{word} ({count})" for word, count in words[:5])
+        sources.append([source, *means, "" if agreement is None else f"{agreement:.0%}", commonest])
+    differences = [["agent less", "edits needed", "p", "interest", "p"]]
+    for source, scores in metrics["agent_less"].items():
+        differences.append([source])
+        for difference in map(scores.get, _SCALES):
+            differences[-1] += [
+                _cell(difference, "difference"),
+                p_value(difference["p"]) if difference else "",
             ]
-        )
-    leads = [["agent less", "edits needed", "p", "interest", "p"]]
-    for source, found in figures["agent_less"].items():
-        leads.append([source])
-        for lead in map(found.get, _SCALES):
-            leads[-1] += [_cell(lead, "difference"), p_value(lead["p"]) if lead else ""]
-    return [sources, leads]
+    return [sources, differences]
 
 
-def _cell(figure: Mapping[str, Any] | None, name: str) -> str:
-    if figure is None:
+def _cell(estimate: Mapping[str, Any] | None, name: str) -> str:
+    if estimate is None:
         return ""
-    shown = [
-        Measure("", 2).number(figure[part], signed=name == "difference")
+    numbers = [
+        Measure("", 2).number(estimate[part], signed=name == "difference")
         for part in (name, "low", "high")
-        if figure[part] is not None
+        if estimate[part] is not None
     ]
-    return shown[0] + (f" [{', '.join(shown[1:])}]" if shown[1:] else "")
+    return numbers[0] + (f" [{', '.join(numbers[1:])}]" if numbers[1:] else "")

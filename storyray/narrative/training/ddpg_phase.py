@@ -1,4 +1,4 @@
-"""Phase 2: DDPG learns to tell stories. The update itself is in `narrative/ddpg/trainer.py`."""
+"""Phase 2: DDPG learns to build stories. The update itself is in `narrative/ddpg/trainer.py`."""
 
 from collections.abc import Callable
 from functools import partial
@@ -52,11 +52,13 @@ class DDPGPhase(Phase):
             self.meter.add(name, value)
 
     def evaluate(self, split: Split) -> dict[str, float]:
-        """Tells stories with no noise, and compares them with people's held-out stories."""
+        """Runs episodes with no noise, and compares their stories with the held-out ones."""
         seeds = example_keys(_EVAL_STORIES, split).abs().tolist()
         returns = collect_episodes(self._eval_envs, self._actor, seeds, noise=0).totals["return"]
         stories, own_rewards = self._latest_stories(), self._eval_envs.scores
-        resemblance = self._resemblance(stories, self._corpus.part(split), self._metric_version > 1)
+        resemblance = self._resemblance(
+            stories, self._corpus.split(split), self._metric_version > 1
+        )
         return {
             "return": float(returns.mean()),
             "return_spread": float(returns.std()),
@@ -67,7 +69,7 @@ class DDPGPhase(Phase):
 
     def sample(self) -> str:
         story = self._latest_stories()[0]
-        cut = max(1, len(story) - _SHOWN_EVENTS)  # the first event is drawn, and is not the agent's
+        cut = max(1, len(story) - _SHOWN_EVENTS)  # the first event is not the agent's choice
         return format_sample(" ".join(story[:cut]), " ".join(story[cut:]))
 
     def save(self) -> None:

@@ -1,4 +1,4 @@
-"""Phase 1: SkipGram learns what each event's neighbours are."""
+"""Phase 1: SkipGram learns the event embeddings."""
 
 import math
 
@@ -22,41 +22,47 @@ _WEIGHT_DECAY = 0.1
 
 
 class SkipGramPhase(Phase):
-    """Learns the events' embeddings. It keeps its last model."""
-
     def __init__(self, run: NarrativeRun, corpus: EventCorpus, dist: DistContext) -> None:
         settings = run.settings
         self._run, self._corpus = run, corpus
         self._settings, self._seed = settings.skipgram, settings.seed
-        self._features = Features.learn(settings.skipgram.features, corpus.training_events)
-        self._bags = self._features.bags(corpus.events)
-        self._stories = corpus.numbered(corpus.part("training"))
-        self._pairs = _PairSource(self._stories)
+        self._features = Features.fit(settings.skipgram.features, corpus.training_events)
+        self._inputs = self._features.encode(corpus.events)
+        self._stories = corpus.encode(corpus.split("training"))
+        self._pairs = _PairSampler(self._stories)
         sizes = len(self._features.weights), len(corpus.training_events)
+        shape = SkipGramShape(*sizes, self._settings.width, self._settings.whole_story)
         with seeded(settings.seed, "skipgram"):
-            self._network = SkipGram(
-                SkipGramShape(*sizes, self._settings.width, self._settings.whole_story)
-            )
-        self._train_state = TrainState(self._network, dist, _WEIGHT_DECAY)
+            self._model = SkipGram(shape)
+        self._train_state = TrainState(self._model, dist, _WEIGHT_DECAY)
         self.steps, self.meter = settings.skipgram.steps, Meter(dist)
         self.validate_every = math.ceil(self.steps / settings.logging.validations)
         self.state = {"skipgram": self._train_state}
 
     def step(self, index: int) -> None:
         settings, name = self._settings, (self._seed, "skipgram", index)
-        pairs = self._pairs.draw(settings.batch_size, derive_seed(*name))
+        pairs = self._pairs.sample(settings.batch_size, derive_seed(*name))
         rng_keys = example_keys(settings.batch_size, *name)
-        losses = self._network.losses(self._bags, pairs, rng_keys, settings.dropout)
+        losses = self._model.losses(self._inputs, pairs, rng_keys, settings.dropout)
         rate = warmup_stable_decay(settings.learning_rate, index, self.steps)
         self._train_state.update(torch.stack(list(losses.values())).sum(), rate)
         for term, loss in losses.items():
             self.meter.add(f"{term}_loss", loss)
 
+    def evaluate(self, split: Split) -> dict[str, float]:
+        """Measures how often the true next event outranks another event of the same story."""
+        table, wins, comparisons = self._event_table(), 0.0, 0
+        for story in map(torch.tensor, self._corpus.encode(self._corpus.split(split))):
+            expected = table.unpack(table.expected_next(story[:-1])).meaning
+            cosines = expected @ table.embeddings.meaning[story].T
+            wins += float((cosines.diagonal(1)[:, None] > cosines).sum())
+            comparisons += (len(story) - 1) ** 2
+        return {"next_event": wins / comparisons}
+
     def sample(self) -> str:
-        events = self._corpus.events
-        ((first, *_),) = self._corpus.numbered(self._corpus.part("validation")[:1])
-        event_table = self._event_table()
-        scores = event_table.affinity(torch.tensor([first]))[0] + event_table.counts.log()
+        events, table = self._corpus.events, self._event_table()
+        first = events.index(self._corpus.split("validation")[0][0])
+        scores = table.pmi(torch.tensor([first]))[0] + table.counts.log()
         scores[first] = -math.inf
         return format_sample(events[first], events[int(scores.argmax())])
 
@@ -65,36 +71,27 @@ class SkipGramPhase(Phase):
 
     @torch.no_grad()
     def _space(self) -> EventSpace:
-        worded = self._network(self._bags)
-        return EventSpace.of(self._features, self._network, worded, self._corpus)
+        return EventSpace.build(
+            self._features, self._model, self._model(self._inputs), self._corpus
+        )
 
     def _event_table(self) -> EventTable:
-        return EventTable.of(self._network, self._space().vectors, self._stories)
-
-    def evaluate(self, split: Split) -> dict[str, float]:
-        """How often the next event is nearer to the expected one than another of its story is."""
-        event_table, wins, contests = self._event_table(), 0.0, 0
-        for story in map(torch.tensor, self._corpus.numbered(self._corpus.part(split))):
-            expected = event_table.split(event_table.expected("mean", story[:-1])).meaning
-            nearness = expected @ event_table.parts.meaning[story].T
-            wins += float((nearness.diagonal(1)[:, None] > nearness).sum())
-            contests += (len(story) - 1) ** 2
-        return {"next_event": wins / contests}
+        return EventTable(self._model, self._space().vectors, self._stories)
 
 
-class _PairSource:
+class _PairSampler:
     def __init__(self, stories: list[list[int]]) -> None:
         sizes = np.array([len(story) for story in stories])
         self._events = torch.from_numpy(np.concatenate(stories))
         self._size = sizes.repeat(sizes)
         self._position = np.concatenate([np.arange(size) for size in sizes])
         self._place = torch.from_numpy(self._position / (self._size - 1)).float()
-        self._followed = np.flatnonzero(self._position < self._size - 1)
+        self._has_next = np.flatnonzero(self._position < self._size - 1)
 
-    def draw(self, count: int, seed: int) -> Pairs:
+    def sample(self, count: int, seed: int) -> Pairs:
         rng = np.random.default_rng(seed)
-        first = rng.choice(self._followed, count)
+        first = rng.choice(self._has_next, count)
         size, position = self._size[first], self._position[first]
-        mate = first - position + (position + rng.integers(1, size)) % size
+        other = first - position + (position + rng.integers(1, size)) % size
         events, place = self._events, self._place
-        return Pairs(events[first], events[first + 1], events[mate], place[first], place[mate])
+        return Pairs(events[first], events[first + 1], events[other], place[first], place[other])
