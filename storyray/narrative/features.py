@@ -1,11 +1,9 @@
 """Turns a sentence into weighted terms, which are SkipGram's input."""
 
-import math
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any
 
 import torch
@@ -30,13 +28,19 @@ class Features:
 
     @classmethod
     def fit(cls, kind: str, sentences: Sequence[str]) -> "Features":
-        holders = Counter(term for terms in terms_of(kind, sentences) for term in terms)
+        """Builds the vocabulary in order of first use. Words are weighted by their IDF."""
+        from sklearn.feature_extraction.text import TfidfVectorizer
+
+        documents = terms_of(kind, sentences)
+        vocabulary = list(dict.fromkeys(chain(*documents)))
         if kind == "dependencies":
-            return cls(kind, dict.fromkeys(holders, 1.0))
+            return cls(kind, dict.fromkeys(vocabulary, 1.0))
+        tfidf = TfidfVectorizer(analyzer=list, vocabulary=vocabulary, smooth_idf=False)
+        frequencies = tfidf.fit_transform(documents).getnnz(axis=0)
         # A term of one sentence alone could only memorise that sentence's story.
-        least = 1 if len(sentences) < _SMALL_CORPUS else 2
-        rarity = {t: 1 + math.log(len(sentences) / n) for t, n in holders.items() if n >= least}
-        return cls(kind, rarity)
+        min_df = 1 if len(sentences) < _SMALL_CORPUS else 2
+        rows = zip(vocabulary, tfidf.idf_.tolist(), frequencies, strict=True)
+        return cls(kind, {term: idf for term, idf, frequency in rows if frequency >= min_df})
 
     def encode(self, sentences: Sequence[str]) -> TermBatch:
         """Returns term ids with L2-normalised weights. Id 0 pads, and unknown terms are dropped."""
