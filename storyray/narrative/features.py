@@ -78,6 +78,7 @@ def load_parser() -> Any:
 def _word_terms(sentence: str) -> list[str]:
     tokens = words_of(sentence)
     words = [word for word in tokens if word[0].isalnum()] or tokens
+    # A stem is a prefix, which suits any language. Importing nltk would add seconds to `narrate`.
     stems = (f"{word[:_STEM_LENGTH]}-" for word in words)
     pairs = (f"{left} {right}" for left, right in pairwise(["^", *words]))
     return list(dict.fromkeys([*words, *stems, *pairs]))

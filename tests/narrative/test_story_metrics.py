@@ -1,6 +1,8 @@
 import random
 
+import numpy as np
 import pytest
+from sklearn.metrics import label_ranking_average_precision_score
 
 from storyray import StoryrayError, evaluate, read_stories
 from storyray.evaluation.estimates import values_of
@@ -55,6 +57,19 @@ def test_embeddings_are_scored_by_where_they_rank_a_sentences_cluster(gold):
     }
     scores = values_of(gold.score_embedding(lambda texts: [vectors[text] for text in texts]))
     assert scores == pytest.approx({"average_precision": (4 + 2 / 5) / 6, "nearest": 4 / 6})
+
+
+def test_mean_average_precision_equals_scikit_learns():
+    labels, vectors = np.arange(30) % 4, np.random.default_rng(0).normal(size=(30, 5))
+    gold = Gold({"x": {str(index): label for index, label in enumerate(labels)}}, set())
+    others = ~np.eye(30, dtype=bool)
+    relevant, scores = (
+        matrix[others].reshape(30, 29)
+        for matrix in (labels == labels[:, None], vectors @ vectors.T)
+    )
+
+    actual = gold.score_embedding(lambda texts: vectors)["average_precision"].value
+    assert actual == pytest.approx(label_ranking_average_precision_score(relevant, scores))
 
 
 @pytest.mark.parametrize(

@@ -65,7 +65,7 @@ class Gold:
             cosines = vectors @ vectors.T
             np.fill_diagonal(cosines, -np.inf)
             hits = (labels[np.argsort(-cosines, kind="stable")] == labels[:, None])[:, :-1]
-            for row in hits[hits.any(1)]:
+            for row in hits[hits.any(1)]:  # scikit-learn's function is over 20 times slower here
                 precisions.append((row.cumsum() / np.arange(1, len(row) + 1))[row].mean())
                 top_hits.append(row[0])
         if not top_hits:
