@@ -37,6 +37,7 @@ Temperatures = Annotated[
 
 
 def evaluate(
+    context: typer.Context,
     runs: Annotated[
         list[str], typer.Argument(metavar="RUN...", help="A run, its other seeds and its controls.")
     ],
@@ -51,7 +52,7 @@ def evaluate(
     as_json: AsJson = False,
 ) -> None:
     """Measure a run before and after reinforcement learning, and say whether it helped."""
-    options = _given_options(cloze, judge, judge_model, space, stories, temperatures, gold, untuned)
+    options = _given_options(context.params)
     if as_json:
         print_json(storyray.evaluate(*runs, **options))
         return
@@ -66,6 +67,7 @@ def evaluate(
 
 
 def report(
+    context: typer.Context,
     runs: Annotated[list[str], typer.Argument(metavar="RUN...", help="One run or several.")],
     out: Annotated[
         str | None, typer.Option(metavar="FILE", help="By default report.html in the first run.")
@@ -80,8 +82,7 @@ def report(
     untuned: Untuned = False,
 ) -> None:
     """Write one offline HTML page. With no evaluation option, it shows the last evaluation."""
-    options = _given_options(cloze, judge, judge_model, space, stories, temperatures, gold, untuned)
-    print(storyray.report(*runs, out=out, **options))
+    print(storyray.report(*runs, out=out, **_given_options(context.params)))
 
 
 @study.command()
@@ -125,26 +126,12 @@ def score(
         print()
 
 
-def _given_options(
-    cloze: str | None,
-    judge: bool,
-    judge_model: str | None,
-    space: str | None,
-    stories: int | None,
-    temperatures: str | None,
-    gold: str | None,
-    untuned: bool,
-) -> dict[str, Any]:
-    """Returns the options that the user gave, as `storyray.evaluate` takes them."""
-    options: dict[str, Any] = {
-        "cloze": cloze,
-        "judge": judge_model or (DEFAULT_JUDGE if judge else None),
-        "space": space,
-        "stories": stories,
-        "gold": gold,
-        "untuned": untuned or None,
-    }
-    if temperatures is not None:
+def _given_options(params: dict[str, Any]) -> dict[str, Any]:
+    """Picks the evaluation options that the user gave out of a command's parameters."""
+    options = {name: params[name] for name in ("cloze", "space", "stories", "gold")}
+    options["judge"] = params["judge_model"] or (DEFAULT_JUDGE if params["judge"] else None)
+    options["untuned"] = params["untuned"] or None
+    if (temperatures := params["temperatures"]) is not None:
         try:
             options["temperatures"] = [float(part) for part in temperatures.split(",") if part]
         except ValueError:

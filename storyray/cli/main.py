@@ -4,7 +4,7 @@ import logging
 import signal
 import sys
 from dataclasses import asdict
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -116,16 +116,9 @@ def generate(
     if (context is None) == (source is None):
         raise StoryrayError("Give either a context, in quotes, or --input DATA.")
     contexts = [story.sentences for story in storyray.read_stories(source)] if source else context
+    sampling = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "seed": seed}
     for completion in storyray.generate(
-        run,
-        contexts or "",
-        stage=stage,
-        count=count,
-        beams=beams,
-        temperature=temperature,
-        top_k=top_k,
-        top_p=top_p,
-        seed=seed,
+        run, contexts or "", stage=stage, count=count, beams=beams, **sampling
     ):
         if as_json:
             print_json(asdict(completion))
@@ -151,17 +144,8 @@ def narrate(
     as_json: AsJson = False,
 ) -> None:
     """Build new stories from the events of a narrative run, one story to a line."""
-    for story in storyray.narrate(
-        run,
-        count,
-        seed=seed,
-        method=method,
-        start=start,
-        topic=topic,
-        partner=partner,
-        turn=turn,
-        ending=ending,
-    ):
+    options: dict[str, Any] = {"seed": seed, "method": method, "start": start, "topic": topic}
+    for story in storyray.narrate(run, count, partner=partner, turn=turn, ending=ending, **options):
         if as_json:
             print_json({"events": story})
         else:

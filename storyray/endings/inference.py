@@ -36,10 +36,8 @@ _SCORING_BATCH_SIZE = 64
 class Ending:
     text: str
     score: float | None
-    """The discriminator's probability that this is the story's own human ending.
-
-    The other classes are generated and mismatched endings. It is None with no discriminator.
-    """
+    """The discriminator's probability that this is the story's own human ending, and not a
+    generated or mismatched one. It is None if there is no discriminator."""
 
 
 @dataclass(frozen=True)

@@ -79,11 +79,8 @@ def _check_generator(name: str, settings: EndingSettings, hardware: Hardware) ->
     meta_model, rank = load_model(name, CAUSAL, device="meta"), settings.generator.lora_rank
     find_special_tokens(name, meta_model, load_pretrained_tokenizer(name))
     model = make_trainable(_miniature(meta_model), rank)
-    policy = as_policy(
-        Transformer(
-            model, SpecialTokens(_MINIATURE_WIDTH, 1, 1, []), BaseModelRef(name, None, "", rank)
-        )
-    )
+    special_tokens = SpecialTokens(_MINIATURE_WIDTH, 1, 1, [])
+    policy = as_policy(Transformer(model, special_tokens, BaseModelRef(name, None, "", rank)))
     contexts = torch.tensor(_CONTEXTS)
     with hardware.autocast():
         loss = policy(contexts, torch.tensor(_ENDINGS)).sum()

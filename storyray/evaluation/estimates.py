@@ -114,10 +114,7 @@ class Estimate:
 
     @property
     def p(self) -> float | None:
-        """The two-sided p-value against 0: McNemar's for shares, and otherwise a paired t-test's.
-
-        It is None for one story.
-        """
+        """The two-sided p-value: McNemar's for shares, else a t-test's. One story has none."""
         if len(self.stories) == 1:
             return None
         if self.kind == "flips":

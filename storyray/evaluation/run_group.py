@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, Protocol, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 from storyray.config.loading import flatten
 from storyray.config.settings import is_operational
@@ -11,13 +11,8 @@ from storyray.runs.run import Run
 _MAY_DIFFER = ("seed", "adversarial.shuffle_rewards", "precision")
 
 
-class _HasConditions(Protocol):
-    @property
-    def conditions(self) -> object: ...
-
-
 R = TypeVar("R", bound=Run[Any, Any])
-E = TypeVar("E", bound=_HasConditions)
+E = TypeVar("E", bound=Any)  # an evaluation, which has `conditions`
 
 
 def setup_of(run: Run[Any, Any]) -> dict[str, Any]:

@@ -27,8 +27,8 @@ Columns = Mapping[str, Callable[[str, str], str]]
 def read_answers(items: Mapping[str, Columns], paths: Sequence[Path]) -> dict[tuple[str, str], str]:
     """Reads files and folders of sheets. Returns the answers, keyed by item and column."""
     answers: dict[tuple[str, str], tuple[str, str]] = {}
-    answer_columns = list(dict.fromkeys(column for columns in items.values() for column in columns))
-    cells = (cell for path in paths for cell in _read_path(path, answer_columns))
+    questions = list(dict.fromkeys(column for columns in items.values() for column in columns))
+    cells = (cell for path in paths for cell in _read_path(path, questions))
     for origin, item, column, text in cells:
         if item not in items:
             raise StoryrayError(
@@ -44,7 +44,7 @@ def read_answers(items: Mapping[str, Columns], paths: Sequence[Path]) -> dict[tu
                 f"{origin}: item {item} is answered {answer!r}, and {first!r} in {where}. "
                 "Each rater needs their own sheets, and only one version of each."
             )
-    return {question: answer for question, (answer, _) in answers.items()}
+    return {key: answer for key, (answer, _) in answers.items()}
 
 
 def whole_number(name: str, least: int, most: int, text: str, origin: str) -> str:
@@ -70,19 +70,19 @@ def word(text: str, origin: str) -> str:
     return clean(text, origin).casefold().strip(".,;:!\"'")[:40]
 
 
-def _read_path(path: Path, answer_columns: Sequence[str]) -> Iterator[Cell]:
+def _read_path(path: Path, questions: Sequence[str]) -> Iterator[Cell]:
     def is_known(column: str) -> bool:
-        return plain_name(column) in ("item", *answer_columns)
+        return plain_name(column) in ("item", *questions)
 
     for file in _sheet_files(path):
         try:
             read = _workbook_tables if file.suffix.lower() == ".xlsx" else _delimited_tables
             if (first := next(tables := read(file, is_known), None)) is None:
                 raise StoryrayError(
-                    f"{file}: no header with the columns item, and {' or '.join(answer_columns)}."
+                    f"{file}: no header with the columns item, and {' or '.join(questions)}."
                 )
             for table in chain([first], tables):
-                yield from _read_table(table, answer_columns)
+                yield from _read_table(table, questions)
         except OSError as error:
             raise StoryrayError(f"{file}: cannot be read ({error.strerror}).") from None
 
@@ -102,18 +102,14 @@ def _sheet_files(path: Path) -> list[Path]:
     return files
 
 
-def _read_table(table: Iterator[Row], answer_columns: Sequence[str]) -> Iterator[Cell]:
+def _read_table(table: Iterator[Row], questions: Sequence[str]) -> Iterator[Cell]:
     """Yields the filled answer cells of `table`, whose first row is its header."""
     where, header = next(table)
     names = [plain_name(cell) for cell in header]
-    answers = [index for index, name in enumerate(names) if name in answer_columns]
-    if (
-        names.count("item") != 1
-        or not answers
-        or len(answers) > len(set(names) & set(answer_columns))
-    ):
+    answers = [index for index, name in enumerate(names) if name in questions]
+    if names.count("item") != 1 or not answers or len(answers) > len(set(names) & set(questions)):
         raise StoryrayError(
-            f"{where}: a sheet needs one column item, and one {' or '.join(answer_columns)}."
+            f"{where}: a sheet needs one column item, and one {' or '.join(questions)}."
         )
     for origin, row in table:
         cells = [unicodedata.normalize("NFKC", cell).strip().lstrip("'\ufeff") for cell in row]
@@ -123,9 +119,7 @@ def _read_table(table: Iterator[Row], answer_columns: Sequence[str]) -> Iterator
         item = cells[names.index("item")].upper()
         # Concatenated sheets may also repeat this header, or have that of another kind of sheet.
         if not repeats_header(names, cells, origin) and plain_name(item) != "item":
-            yield from (
-                (origin, item, names[index], cells[index]) for index in answers if cells[index]
-            )
+            yield from ((origin, item, names[i], cells[i]) for i in answers if cells[i])
 
 
 def _delimited_tables(file: Path, is_known: Callable[[str], bool]) -> Iterator[Iterator[Row]]:
