@@ -77,7 +77,7 @@ class NarrativeComparison(RunGroup[NarrativeRun, NarrativeEvaluation]):
         )
         learned, lead = (min(gains[key].sign for key in keys) for gains in self.gains.values())
         if learned < 0:
-            return Verdict("no", f"DDPG tables the stories worse: {evidence}.")
+            return Verdict("no", f"DDPG made the stories worse: {evidence}.")
         if learned == 0:
             return Verdict("unclear", f"There is no evidence that DDPG helped: {evidence}.")
         if lead < 0:
