@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 import typer
 
+import storyray.api.checks
 import storyray.api.train
 from storyray.cli import evaluation
 from storyray.cli.main import app
@@ -84,6 +85,7 @@ def reader(tmp_path, hub, monkeypatch):
     monkeypatch.setattr(storyray.api.train, "load_settings", shrunk)
     monkeypatch.setattr(storyray.api.train, "trainer_for", lambda system: train_in_process)
     monkeypatch.setattr(session, "connect", lambda *arguments: contextlib.nullcontext())
+    monkeypatch.setattr(storyray.api.checks, "check_roles_fit", lambda settings: None)
     monkeypatch.setattr(evaluation, "DEFAULT_JUDGE", str(hub / "llama"))
     monkeypatch.chdir(tmp_path)
     stories = [story.sentences[-5:] for story in sample_stories(400) if len(story.sentences) > 4]
