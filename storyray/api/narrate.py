@@ -6,11 +6,11 @@ from storyray.api.generate import sentences_of
 from storyray.endings.inference import EndingModel
 from storyray.endings.run import EndingRun
 from storyray.errors import StoryrayError
-from storyray.narrative.narrator import Narrator, take_turns
+from storyray.narrative.narrator import Narrator, pair_up, take_turns
 from storyray.narrative.run import NarrativeRun
 from storyray.storage import StoragePath
 
-_MOST_STORIES = 100_000
+_MAX_STORIES = 100_000
 
 
 def narrate(
@@ -25,29 +25,24 @@ def narrate(
     turn: int = 2,
     ending: str | StoragePath | None = None,
 ) -> list[list[str]]:
-    """Tells `count` stories, each a list of events.
+    """Generates `count` stories, each a list of events.
 
-    Each begins with `start`, which may be any text. With a `topic`, the run tells in that topic's
-    events alone. A `partner` is a second narrative run, and the two tell `turn` events each in
-    turn. `ending` is a run of the ending generator, which then writes each story's last sentence.
+    Each begins with `start`, which may be any text. With a `topic`, only that topic's events are
+    used. A `partner` is a second narrative run, and the two take turns to add `turn` events each.
+    `ending` is a run of the ending generator, which then writes each story's last sentence.
     """
-    if not 1 <= count <= _MOST_STORIES or turn < 1:
-        raise StoryrayError(f"Ask for 1 to {_MOST_STORIES} stories, and turns of 1 event or more.")
+    if not 1 <= count <= _MAX_STORIES or turn < 1:
+        raise StoryrayError(f"Ask for 1 to {_MAX_STORIES} stories, and turns of 1 event or more.")
     first, opening = NarrativeRun.open(run), [] if start is None else sentences_of(start, "--start")
-    writer = None if ending is None else EndingModel(EndingRun.open(ending), None)
+    model = None if ending is None else EndingModel(EndingRun.open(ending), None)
     if partner is None:
         stories = Narrator(first, topic, opening).generate(method, count, seed, opening)
     elif method == "random":
         raise StoryrayError("Random events take no turns. Leave out --with, or choose a method.")
     else:
-        second = NarrativeRun.open(partner)
-        narrators = (
-            Narrator(first, topic, [*opening, *second.corpus.training_events]),
-            Narrator(second, None, [*opening, *first.corpus.training_events]),
-        )
-        tellers = [(narrator, narrator.policy(method)) for narrator in narrators]
-        stories = take_turns(tellers, count, seed, opening, turn)
-    if writer is None:
+        players = pair_up(first, NarrativeRun.open(partner), topic, method, opening)
+        stories = take_turns(players, count, seed, opening, turn)
+    if model is None:
         return stories
     contexts = [story[: max(len(story) - 1, len(opening), 1)] for story in stories]
-    return [[*told, last] for told, last in zip(contexts, writer.write(contexts), strict=True)]
+    return [[*context, last] for context, last in zip(contexts, model.write(contexts), strict=True)]

@@ -1,7 +1,6 @@
 """`storyray study`."""
 
 import logging
-import random
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -14,13 +13,10 @@ from storyray.endings.run import EndingRun
 from storyray.errors import StoryrayError
 from storyray.evaluation.study_answers import read_answers
 from storyray.narrative.evaluation.study import (
-    PER_RATER,
-    SOURCES,
     NarrativeKey,
+    create_narrative_study,
     score_narratives,
-    write_narrative_study,
 )
-from storyray.narrative.narrator import Narrator
 from storyray.narrative.run import NarrativeRun
 from storyray.runs.files import read_text
 from storyray.runs.output_folder import filling, require_empty_folder
@@ -57,25 +53,10 @@ def create_study(
         if isinstance(opened, EndingRun):
             create_ending_study(opened, partial, data, stories, raters, seed)
         elif data is None:
-            _of_narratives(NarrativeRun(opened.path), partial, stories, raters, seed)
+            create_narrative_study(NarrativeRun(opened.path), partial, stories, raters, seed)
         else:
             raise StoryrayError("--input gives contexts for endings. A narrative run takes none.")
     return folder / "sheets"
-
-
-def _of_narratives(run: NarrativeRun, folder: Path, stories: int, raters: int, seed: int) -> None:
-    people, narrator = [tale.sentences for tale in run.corpus.stories], Narrator(run)
-    count = min(stories, len(people), PER_RATER * raters)
-    if count < stories:
-        log.warning(f"The corpus and the raters allow {count} stories from each source.")
-    # A seed for each source, or a rater would see the same opening twice.
-    told = {
-        source: narrator.generate(source, count, seed * len(SOURCES) + number)
-        for number, source in enumerate(SOURCES[1:])
-    }
-    write_narrative_study(
-        folder, {"people": random.Random(seed).sample(people, count), **told}, raters, seed
-    )
 
 
 def score_study(study: str | Path, sheets: Sequence[str | Path] = ()) -> dict[str, Any]:

@@ -163,7 +163,7 @@ def pooled(runs: Sequence[Scores]) -> Scores:
     return {key: Estimate.pooled([run[key] for run in runs]) for key in shared}
 
 
-def less(left: Scores, right: Scores) -> Scores:
+def paired_differences(left: Scores, right: Scores) -> Scores:
     """Returns the paired difference of each metric that both sides have."""
     return {key: estimate - right[key] for key, estimate in left.items() if key in right}
 

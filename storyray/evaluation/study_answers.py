@@ -47,7 +47,7 @@ def read_answers(items: Mapping[str, Columns], paths: Sequence[Path]) -> dict[tu
     return {key: answer for key, (answer, _) in answers.items()}
 
 
-def whole_number(name: str, least: int, most: int, text: str, origin: str) -> str:
+def parse_whole_number(name: str, least: int, most: int, text: str, origin: str) -> str:
     match = re.fullmatch(r"\+?(\d{1,6})([.,]0*)?", text)
     if not match or not least <= int(match[1]) <= most:
         raise StoryrayError(
@@ -56,7 +56,7 @@ def whole_number(name: str, least: int, most: int, text: str, origin: str) -> st
     return str(int(match[1]))
 
 
-def one_of(choices: Sequence[str], text: str, origin: str) -> str:
+def parse_choice(choices: Sequence[str], text: str, origin: str) -> str:
     by_name = {plain_name(choice): choice.lower() for choice in choices}
     if (choice := by_name.get(plain_name(text).removeprefix("ending"))) is None:
         listed = f"{', '.join(choices[:-1])} or {choices[-1]}"
@@ -64,7 +64,7 @@ def one_of(choices: Sequence[str], text: str, origin: str) -> str:
     return choice
 
 
-def word(text: str, origin: str) -> str:
+def parse_word(text: str, origin: str) -> str:
     if "\ufffd" in text:
         raise StoryrayError(f"{origin}: the word is not UTF-8 text. Save as CSV UTF-8 or as .xlsx.")
     return clean(text, origin).casefold().strip(".,;:!\"'")[:40]

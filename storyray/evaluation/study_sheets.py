@@ -12,7 +12,7 @@ from storyray.models.randomness import derive_seed
 from storyray.runs.files import write_atomically
 
 
-def shuffler(*contents: int | str) -> tuple[random.Random, str]:
+def study_rng(*contents: int | str) -> tuple[random.Random, str]:
     """Returns a generator seeded by the study's contents, and a prefix for its item names.
 
     The prefix lets scoring refuse the sheets of another study.

@@ -75,5 +75,5 @@ def own_reward_names(metrics: Iterable[str]) -> list[str]:
     return [key[len("reward/") : -len("_before")] for key in metrics if key.endswith("_before")]
 
 
-def p_value(p: float | None) -> str:
+def format_p_value(p: float | None) -> str:
     return "" if p is None else "<0.001" if p < 0.001 else f"{p:.3f}"

@@ -109,3 +109,14 @@ def _rollout(
         for space, state in zip(spaces, states, strict=True):
             state.append(torch.tensor([space.ids[text] if text else STOP for text in texts]))
     return [[spaces[0].sentences[event] for event in story] for story in states[0].stories()]
+
+
+def pair_up(
+    first: NarrativeRun, second: NarrativeRun, topic: str | None, method: str, start: Sequence[str]
+) -> Players:
+    """Loads two runs as narrators that can follow each other. `topic` limits only the first."""
+    narrators = (
+        Narrator(first, topic, [*start, *second.corpus.training_events]),
+        Narrator(second, None, [*start, *first.corpus.training_events]),
+    )
+    return [(narrator, narrator.policy(method)) for narrator in narrators]

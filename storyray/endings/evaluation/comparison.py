@@ -6,7 +6,7 @@ from typing import Any
 
 from storyray.endings.evaluation.results import Conditions, Evaluation, ModelResult
 from storyray.endings.run import EndingRun
-from storyray.evaluation.estimates import Scores, less, pooled, values_of
+from storyray.evaluation.estimates import Scores, paired_differences, pooled, values_of
 from storyray.evaluation.run_group import RunGroup
 
 _CLOZE = "cloze/"
@@ -54,10 +54,10 @@ class Comparison(RunGroup[EndingRun, Evaluation]):
         for role in ("adversarial", "control"):
             if seeds := [evaluation.stages for _, evaluation in self.with_role(role)]:
                 gains[role] = pooled(
-                    [less(s["adversarial"].scores, s["mle"].scores) for s in seeds]
+                    [paired_differences(s["adversarial"].scores, s["mle"].scores) for s in seeds]
                 )
         if len(gains) == 2:
-            gains["over_control"] = less(gains["adversarial"], gains["control"])
+            gains["over_control"] = paired_differences(gains["adversarial"], gains["control"])
         return gains
 
     def curve(self, name: str) -> dict[float, Scores]:

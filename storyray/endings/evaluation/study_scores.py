@@ -8,7 +8,7 @@ from typing import Any
 from storyray.endings.evaluation.study_sheets import LEVELS, TIES, Key
 from storyray.endings.model_store import STAGES
 from storyray.evaluation.estimates import Estimate
-from storyray.evaluation.tables import Measure, Rows, p_value
+from storyray.evaluation.tables import Measure, Rows, format_p_value
 
 Ratings = Mapping[tuple[int, int], int]
 """A number for each story and rater."""
@@ -116,7 +116,7 @@ def tables(metrics: Mapping[str, Any]) -> list[Rows]:
             difference = measure.number(gain["difference"], signed=True)
             counts = (str(size[name]) for name in ("stories", "raters"))
             gains.append(
-                [measure.label, difference, " to ".join(ends), p_value(gain["p"]), *counts]
+                [measure.label, difference, " to ".join(ends), format_p_value(gain["p"]), *counts]
             )
     return [*paper_tables, gains]
 

@@ -11,8 +11,8 @@ from storyray.data.reading import read_stories
 from storyray.endings.inference import EndingModel
 from storyray.endings.model_store import STAGES, Stage
 from storyray.endings.run import EndingRun
-from storyray.evaluation.study_answers import Columns, one_of, whole_number
-from storyray.evaluation.study_sheets import save_key, shuffler, write_csv
+from storyray.evaluation.study_answers import Columns, parse_choice, parse_whole_number
+from storyray.evaluation.study_sheets import save_key, study_rng, write_csv
 from storyray.runs.files import write_atomically
 
 _INSTRUCTIONS = """\
@@ -65,8 +65,8 @@ class Key:
 
     @property
     def questions(self) -> dict[str, Columns]:
-        scale: Columns = {"score": partial(whole_number, "score", 0, len(LEVELS) - 1)}
-        pairs: Columns = {"choice": partial(one_of, ("A", "B", *TIES))}
+        scale: Columns = {"score": partial(parse_whole_number, "score", 0, len(LEVELS) - 1)}
+        pairs: Columns = {"choice": partial(parse_choice, ("A", "B", *TIES))}
         return dict.fromkeys(self.scale, scale) | dict.fromkeys(self.pairs, pairs)
 
 
@@ -94,7 +94,7 @@ def write_study(
     seed: int,
 ) -> None:
     texts = (text for stage in STAGES for text in endings[stage])
-    (rng, prefix), key = shuffler(seed, raters, *contexts, *texts), Key(raters, {}, {})
+    (rng, prefix), key = study_rng(seed, raters, *contexts, *texts), Key(raters, {}, {})
     for rater in range(1, raters + 1):
         singles, pairs = list[Item](), list[Item]()
         for story in rng.sample(range(len(contexts)), len(contexts)):

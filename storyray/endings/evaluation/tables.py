@@ -5,7 +5,13 @@ from collections.abc import Mapping
 from storyray.config.section import without_folders
 from storyray.data.story import printable
 from storyray.endings.evaluation.comparison import Comparison
-from storyray.evaluation.tables import Measure, Rows, format_number, own_reward_names, p_value
+from storyray.evaluation.tables import (
+    Measure,
+    Rows,
+    format_number,
+    format_p_value,
+    own_reward_names,
+)
 
 MEASURES = {
     "relevance": Measure("relevance", 2),
@@ -62,7 +68,7 @@ def main_table(comparison: Comparison) -> Rows:
         if key in scores["mle"]:
             row = [measure.label, *(measure.cell(column.get(key)) for column in scores.values())]
             for gain in (gains[name].get(key) for name in differences):
-                row += [measure.cell(gain, signed=True), p_value(gain.p) if gain else ""]
+                row += [measure.cell(gain, signed=True), format_p_value(gain.p) if gain else ""]
             rows.append(row)
     return rows
 

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from storyray.data.story import printable
-from storyray.evaluation.estimates import MIN_STORIES, Scores, less, pooled, values_of
+from storyray.evaluation.estimates import MIN_STORIES, Scores, paired_differences, pooled, values_of
 from storyray.evaluation.findings import Findings, Verdict, too_few
 from storyray.evaluation.run_group import RunGroup
 from storyray.evaluation.tables import Measure, Rows
@@ -46,7 +46,9 @@ class NarrativeComparison(RunGroup[NarrativeRun, NarrativeEvaluation]):
         """The agent's differences from each baseline, paired by their stories' openings."""
         results = [evaluation.tellers for evaluation in self.evaluations]
         return {
-            baseline: pooled([less(r["agent"].scores, r[baseline].scores) for r in results])
+            baseline: pooled(
+                [paired_differences(r["agent"].scores, r[baseline].scores) for r in results]
+            )
             for baseline in ("untrained", "skipgram")
             if "agent" in self.scores
         }

@@ -1,5 +1,7 @@
 """Writes and scores the human study that Chourdakis and Reiss (2017, section 4) designed."""
 
+import logging
+import random
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -10,11 +12,15 @@ from statistics import fmean
 from typing import Any
 
 from storyray.evaluation.estimates import NON_NEGATIVE, Estimate, Limits
-from storyray.evaluation.study_answers import Columns, whole_number, word
-from storyray.evaluation.study_sheets import save_key, shuffler, write_csv
-from storyray.evaluation.tables import Measure, Rows, p_value
+from storyray.evaluation.study_answers import Columns, parse_whole_number, parse_word
+from storyray.evaluation.study_sheets import save_key, study_rng, write_csv
+from storyray.evaluation.tables import Measure, Rows, format_p_value
 from storyray.narrative.corpus import Stories
+from storyray.narrative.narrator import Narrator
+from storyray.narrative.run import NarrativeRun
 from storyray.runs.files import write_atomically
+
+log = logging.getLogger(__name__)
 
 SOURCES = ("people", "random", "skipgram", "agent")
 PER_RATER = 2
@@ -52,11 +58,28 @@ class NarrativeKey:
     @property
     def questions(self) -> dict[str, Columns]:
         columns: Columns = {
-            "edits": partial(whole_number, "number of edits", 0, 999),
-            "interest": partial(whole_number, "interest", 1, 5),
-            "topic": word,
+            "edits": partial(parse_whole_number, "number of edits", 0, 999),
+            "interest": partial(parse_whole_number, "interest", 1, 5),
+            "topic": parse_word,
         }
         return dict.fromkeys(self.narrations, columns)
+
+
+def create_narrative_study(
+    run: NarrativeRun, folder: Path, stories: int, raters: int, seed: int
+) -> None:
+    """Takes up to `stories` stories from each source, and writes the sheets."""
+    human, narrator = [story.sentences for story in run.corpus.stories], Narrator(run)
+    count = min(stories, len(human), PER_RATER * raters)
+    if count < stories:
+        log.warning(f"The corpus and the raters allow {count} stories from each source.")
+    # Each source has its own seed, or a rater would see the same opening twice.
+    generated = {
+        source: narrator.generate(source, count, seed * len(SOURCES) + number)
+        for number, source in enumerate(SOURCES[1:])
+    }
+    people = random.Random(seed).sample(human, count)
+    write_narrative_study(folder, {"people": people, **generated}, raters, seed)
 
 
 def write_narrative_study(
@@ -64,7 +87,7 @@ def write_narrative_study(
 ) -> None:
     """Writes the sheets. Each rater gets two stories from each source, in rotation."""
     texts = (text for pool in stories.values() for story in pool for text in story)
-    (rng, mark), key = shuffler(seed, raters, *texts), NarrativeKey({})
+    (rng, mark), key = study_rng(seed, raters, *texts), NarrativeKey({})
     for rater in range(1, raters + 1):
         items = [
             Narration(rater, source, (PER_RATER * (rater - 1) + turn) % len(pool))
@@ -138,7 +161,7 @@ def narrative_tables(metrics: Mapping[str, Any]) -> list[Rows]:
         for difference in map(scores.get, _SCALES):
             differences[-1] += [
                 _cell(difference, "difference"),
-                p_value(difference["p"]) if difference else "",
+                format_p_value(difference["p"]) if difference else "",
             ]
     return [sources, differences]
 
