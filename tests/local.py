@@ -33,7 +33,7 @@ TINY = (
 ON_CPU = tuple(f"resources.{role}.gpus=0" for role in ("trainers", "samplers", "scorers"))
 TRAINED = (
     "precision=float32",
-    "mle.steps=250",
+    "mle.steps=300",
     "discriminator.steps=10",
     "adversarial.steps=2",
     "adversarial.keep=last",

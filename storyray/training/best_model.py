@@ -14,6 +14,10 @@ log = logging.getLogger(__name__)
 
 Metrics = Mapping[str, float]
 
+# A saturated discriminator says nothing against the generator. A narrative agent normally begins
+# with degenerate two-event stories, so that flag disqualifies a step but has no warning.
+_DISQUALIFYING = ("collapsed", "drifted", "flat", "degenerate")
+
 
 class BestModelTracker:
     """Keeps a copy of the weights that did best on validation. Step 0 competes too.
@@ -33,7 +37,7 @@ class BestModelTracker:
         on_restore: Callable[[], None] = lambda: None,
     ) -> None:
         """`network` must hold the weights of step 0. `find_problems` is given a validation's
-        metrics and those of step 0, and says which of `PROBLEMS` are present."""
+        metrics and those of step 0, and says which problems are present."""
         self._network, self._metric, self._find_problems = network, metric, find_problems
         self._own_rewards, self._keep_last, self._on_restore = own_rewards, keep_last, on_restore
         self._step, self._score, self._weights = 0, -math.inf, self._snapshot()
@@ -49,7 +53,7 @@ class BestModelTracker:
         """Returns 1 or 0 for each problem, and warns the first time that one is present."""
         problems = self._find_problems(metrics, self._initial_metrics)
         for name, present in problems.items():
-            if present and name not in self._reported:
+            if present and name in PROBLEMS and name not in self._reported:
                 self._reported.add(name)
                 log.warning(PROBLEMS[name].format(step=step))
         return {name: float(present) for name, present in problems.items()}
@@ -57,8 +61,7 @@ class BestModelTracker:
     def update(self, step: int, metrics: Metrics) -> None:
         """Keeps the current weights if they qualify. `metrics` include the flags of `check`."""
         score = metrics[self._metric]
-        # A saturated discriminator says nothing against the generator.
-        sound = not any(metrics.get(name) for name in PROBLEMS.keys() - {"saturated"})
+        sound = not any(metrics.get(name) for name in _DISQUALIFYING)
         above_start = score >= self._initial_metrics.get(self._metric, -math.inf)
         if sound and above_start and metrics.get(f"{self._metric}_high", score) >= self._score:
             self._step, self._score, self._weights = step, max(score, self._score), self._snapshot()

@@ -14,7 +14,8 @@ def texts(run, contexts=CONTEXTS, **options):
 
 
 def test_endings_name_characters_whom_training_never_saw(trained):
-    names = ["Xiomara", "Wojciech", "Quentin", "Cyrus", "Yusuf", "Ophelia"]
+    starts, ends = ("Xio", "Woj", "Kel", "Dra", "Ophe"), ("mara", "ciech", "lia", "vin")
+    names = [start + end for start in starts for end in ends]
     story = (
         "{} had lost her cat. It was all she could think about. She searched every street. "
         "Weeks passed and nobody called."
@@ -27,7 +28,7 @@ def test_endings_name_characters_whom_training_never_saw(trained):
         text in (f"{name} never saw the cat again.", f"{name} still misses her cat.")
         for name, (text,) in zip(names, endings, strict=True)
     ]
-    assert sum(right) >= 5, endings
+    assert sum(right) >= 15, endings
 
 
 def test_a_text_and_its_sentences_are_the_same_context(trained):
