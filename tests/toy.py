@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from storyray.data.tokens import END, PAD, START, UNKNOWN, split_sentences
-from storyray.models import reference
+from storyray.models import naive
 from storyray.models.discriminators.base import human_probability
 from storyray.models.discriminators.lstm import DiscriminatorShape, LstmDiscriminator
 from storyray.models.hardware import Hardware
@@ -111,7 +111,7 @@ def every_ending(device="cpu"):
 def exact_probabilities(policy, context, temperature=1.0):
     endings = every_ending(context.device)
     contexts = context.expand(len(endings), -1)
-    return reference.log_probs(policy, contexts, endings, temperature).sum(1).exp()
+    return naive.log_probs(policy, contexts, endings, temperature).sum(1).exp()
 
 
 @torch.no_grad()

@@ -72,7 +72,7 @@ def _centred_cosines(space: Space, texts: Sequence[str], references: Sequence[st
 def _useful_shares(
     endings: Sequence[Words], contexts: Sequence[Words], max_lengths: Sequence[float]
 ) -> NDArray[np.float64]:
-    """Returns the share of each ending that is not wasted. Equal endings split one share."""
+    """Returns the share of each ending that is not wasted, divided by its number of copies."""
     shares, kept_words = [], []
     for ending, context, max_length in zip(endings, contexts, max_lengths, strict=True):
         kept = list(compress(ending, ~_wasted(ending, context, max_length)))

@@ -88,12 +88,12 @@ class ModelStore:
 
     def save_discriminator(self, stage: Stage, network: Discriminator) -> None:
         """Saves the whole discriminator, with its own encoder and tokenizer if it has them."""
-        write_tensors(self.discriminator_file(stage), network.stored(), network.notes())
+        write_tensors(self.discriminator_file(stage), network.stored_parameters(), network.config())
 
     def load_discriminator(self, stage: Stage) -> Discriminator:
         with loading_tensors(self.discriminator_file(stage)) as (tensors, notes):
             network = self._blank_discriminator(notes)
-            assign(network.stored(), tensors)
+            assign(network.stored_parameters(), tensors)
             return network
 
     def load_tokenizer(self) -> "Tokenizer":

@@ -83,13 +83,13 @@ class DiscriminatorSettings(Section):
 
 class AdversarialSettings(Section):
     steps: int = Field(300, ge=1)
-    """The number of rounds, each of `d_steps` and then `g_steps` updates."""
+    """The number of steps, each of `d_steps` and then `g_steps` updates."""
     d_steps: int = Field(1, ge=0)
-    """The number of discriminator updates in a round. 0 freezes the discriminator."""
+    """The number of discriminator updates in a step. 0 freezes the discriminator."""
     g_steps: int = Field(1, ge=1)
-    """The number of generator updates in a round."""
+    """The number of generator updates in a step."""
     credit: Literal["token", "stride", "group"] = "token"
-    """Rollouts after each token (SeqGAN), after each `stride`, or none, with a `group` (RLOO)."""
+    """Roll out after every token (SeqGAN) or every `stride`, or score whole endings (RLOO)."""
     rollouts: int = Field(8, ge=1, le=4096)
     """The number of Monte Carlo rollouts that a token's reward averages: the paper's M."""
     stride: int = Field(4, ge=1, le=256)
@@ -115,7 +115,7 @@ class AdversarialSettings(Section):
     shuffle_rewards: bool = False
     """Run a control: shuffle the advantages among each trainer's tokens."""
     max_lag: int = Field(0, ge=0, le=16)
-    """The staleness allowed to a batch, in generator updates. 0 is synchronous and repeatable."""
+    """The staleness allowed to a batch, in generator updates. Only 0 resumes bit for bit."""
     max_importance: float = Field(2.0, ge=1)
     """The cap on a token's importance weight, which corrects for a stale batch."""
     check_every: int = Field(50, ge=1)
@@ -126,12 +126,13 @@ class AdversarialSettings(Section):
     """Save the best model that passed its check, or the last model even if it failed."""
 
     @property
-    def completions(self) -> int:
+    def effective_rollouts(self) -> int:
         """The number of rollouts from each prefix, which is 0 with credit=group."""
         return 0 if self.credit == "group" else self.rollouts
 
     @property
-    def fork_every(self) -> int:
+    def effective_stride(self) -> int:
+        """The number of tokens between two forks, which is 1 unless credit=stride."""
         return self.stride if self.credit == "stride" else 1
 
     @property

@@ -77,7 +77,7 @@ class StoryVectorEnv(VectorEnv[Array, Array, Array]):
         rewards = np.sum(list(info.values()), axis=0)
         extended = ((events != STOP) & ~state.finished).nonzero()[:, 0]
         state.append(events)
-        for name, reward in self._own.rewards.items():
+        for name, reward in self._own.rewards.items():  # these are logged before their weight
             info[f"reward/{name}"] = self._score_increase(name, extended)
             rewards += reward.weight * info[f"reward/{name}"]
         terminated = state.finished.numpy()

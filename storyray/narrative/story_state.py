@@ -18,7 +18,8 @@ from storyray.narrative.settings import StorySettings
 STOP = -1
 
 _MIN_EVENTS = 2
-_THEME_WEIGHT, _PLACE_WEIGHT = 5, 200  # in an action's distance to an event; meaning has 1
+# An event's vector is [meaning, theme, place], where place is its position in a story from 0 to 1.
+_THEME_WEIGHT, _PLACE_WEIGHT = 5, 200  # in an action's distance to an event; meaning's weight is 1
 _MAX_PLACE = 1.2  # the place that an action of 1 asks for; any place past 1 means STOP
 _NEAR = 0.5  # below this cosine an event is unexpected, and does not reach a goal
 
@@ -85,7 +86,7 @@ class StoryState:
         cosine = (event.meaning * expected.meaning).sum(1)  # 1 - distance² / 2
         terms = {
             "expected": cosine.clamp(min=0),
-            # Sampling an event hides too much of the action for its meaning to be learned.
+            # The action itself is rewarded too, because the sampled event is a noisy signal.
             "aim": (table.unpack(actions).normalized.meaning * expected.meaning).sum(1),
             "unexpected": -(cosine < _NEAR).float(),
             "order": _order_reward((event.place - self._furthest_place) / spec.stride),
@@ -144,7 +145,7 @@ class StoryState:
 
 
 def _order_reward(strides: Tensor) -> Tensor:
-    """Peaks at 1 for an advance of one stride. A small step costs more than other terms can earn.
+    """A piecewise linear reward: -2 for no advance, 1 for one stride, and 0 for three.
 
     It is nowhere flat, or an agent that had learned to leap to the end would find no way back.
     """

@@ -1,4 +1,4 @@
-"""Replaces a run or a sweep in which nothing was trained, so that its folder takes any command.
+"""Clears a run or a sweep in which nothing was trained, so that its --out can be used again.
 
 Only files with the names that storyray gives are deleted. Logs and the user's own files stay.
 """

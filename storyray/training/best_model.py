@@ -20,7 +20,7 @@ _DISQUALIFYING = ("collapsed", "drifted", "flat", "degenerate")
 
 
 class BestModelTracker:
-    """Keeps a copy of the weights that did best on validation. Step 0 competes too.
+    """Keeps the latest weights that validation cannot tell from the best. Step 0 competes too.
 
     A model is kept if it has no problem such as a collapse, scores at least as well as step 0,
     and is as good as the best so far. It is as good when the top of its 95% interval (the metric

@@ -82,8 +82,8 @@ class TrainLoop:
                     writer.flush()
                     run.checkpoints.save(_checkpoint(name, step, phase, now - began))
                     last_saved = now
-        # A last step between two checks competes only now, so it stays out of the checkpoint. A run
-        # that is later given more steps then chooses among the same models as an unbroken one.
+        # A last step that falls between two checks is offered to `best` after the checkpoint. So a
+        # run that is later extended chooses among the same models as an unbroken one.
         if best and steps % every:
             best.update(steps, validation if start < steps else _validate(phase, steps))
         test = partial(phase.evaluate, "test")

@@ -21,7 +21,7 @@ class Stateful(Protocol):
 
 
 class Phase(ABC):
-    """One stage of training, such as MLE pre-training or DDPG. `TrainLoop` runs it."""
+    """One part of a run's training, such as MLE pre-training or DDPG. `TrainLoop` runs it."""
 
     steps: int
     validate_every: int

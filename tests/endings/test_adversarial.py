@@ -43,11 +43,11 @@ def experience(policy, network, copies, device, step=0, how=TWO_ROLLOUTS):
             network,
             batch.contexts,
             batch.rng_keys,
-            min(how.completions, 2),
+            min(how.effective_rollouts, 2),
             toy.hardware(device),
         ),
         temperature=how.temperature,
-        stride=how.fork_every,
+        stride=how.effective_stride,
     )
     return batch, Experience(drawn.endings.long(), drawn.log_probs, 0, 0, rewards)
 

@@ -61,5 +61,5 @@ def test_a_whole_story_that_is_too_long_loses_whole_sentences(corpus):
 def test_mismatched_endings_come_from_other_stories(corpus):
     batch = random_batch(corpus, 640, ALONE, load_settings("paper", SETTINGS), "any")
 
-    assert torch.equal(batch.contexts[:, 1], batch.endings[:, 0])
-    assert (batch.mismatched[:, 0] != batch.endings[:, 0]).all()
+    assert torch.equal(batch.contexts[:, 1], batch.human_endings[:, 0])
+    assert (batch.mismatched[:, 0] != batch.human_endings[:, 0]).all()

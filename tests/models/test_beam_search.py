@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch.testing import assert_close
 
 from storyray.data.tokens import PAD, previous_tokens, without_context
-from storyray.models import reference
+from storyray.models import naive
 from storyray.models.beam_search import beam_search, guide
 from storyray.models.inference import Sampler
 from storyray.models.policy import Sampling
@@ -82,7 +82,7 @@ def test_a_guided_beam_scores_each_ending_against_the_same_prefix_with_no_contex
 
     endings, repeated = best.tokens.flatten(0, 1), contexts.repeat_interleave(3, 0)
     log_probs, prior = (
-        reference.logits(
+        naive.logits(
             policy,
             policy.generator.teacher_forced(view, endings),
             previous_tokens(endings).flatten(),

@@ -4,7 +4,7 @@ import torch.nn.functional as F
 from torch.testing import assert_close
 
 from storyray.data.tokens import PAD, START, as_one_text, previous_tokens, without_context
-from storyray.models import reference
+from storyray.models import naive
 from storyray.models.inference import Sampler
 from storyray.models.policy import Sampling
 from storyray.models.randomness import example_keys
@@ -49,7 +49,7 @@ def test_log_probabilities_and_their_gradient_equal_plain_autograd(device, copyi
 
     fast, plain = (
         policy(contexts, endings, 0.7),
-        reference.log_probs(policy, contexts, endings, 0.7),
+        naive.log_probs(policy, contexts, endings, 0.7),
     )
 
     assert_close(fast, plain, atol=1e-4, rtol=0)

@@ -7,7 +7,7 @@ from torch.utils._pytree import tree_leaves
 
 from storyray.bench.memory import PeakMemory
 from storyray.data.tokens import END, PAD, split_sentences
-from storyray.models import reference
+from storyray.models import naive
 from storyray.models.inference import Sampler, Scorer
 from storyray.models.policy import OutputLayer, Sampling
 from storyray.models.randomness import example_keys
@@ -38,7 +38,7 @@ def test_rewards_equal_the_plain_reference(device, way, shared, attention, copyi
         policy, network, contexts, rng_keys, 3, hardware, 6, 0.8
     )
 
-    endings, expected = reference.rewards(policy, network, contexts, rng_keys, 3, 6, 0.8)
+    endings, expected = naive.rewards(policy, network, contexts, rng_keys, 3, 6, 0.8)
     assert torch.equal(branches.endings.long(), endings)
     assert_close(rewards, expected, atol=1e-4, rtol=0)
 
@@ -54,7 +54,7 @@ def test_every_kind_and_stride_equals_uncached_passes(kind, device, way, stride)
 
     branches, rewards = toy.sample_and_score(*arguments, hardware, 9, 0.8, stride)
 
-    endings, expected = reference.rewards(*arguments, 9, 0.8, stride)
+    endings, expected = naive.rewards(*arguments, 9, 0.8, stride)
     assert torch.equal(branches.endings.long(), endings)
     assert_close(rewards, expected, atol=1e-4, rtol=0)
     assert branches.tokens.shape[1] == 1 + 8 // stride * arguments[-1]

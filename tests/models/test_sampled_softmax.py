@@ -2,7 +2,7 @@ import torch
 from torch.testing import assert_close
 
 from storyray.data.tokens import PAD, previous_tokens
-from storyray.models import reference
+from storyray.models import naive
 from storyray.models.randomness import example_keys
 from storyray.models.sampled_softmax import SampledVocab
 from tests import toy
@@ -39,7 +39,7 @@ def test_sampled_log_probabilities_and_their_gradient_equal_plain_autograd(devic
     fast = policy(contexts, endings, sampled_vocab=vocab)
 
     decoded = policy.generator.teacher_forced(contexts, endings)
-    logits = reference.logits(policy, decoded, previous_tokens(endings).flatten())
+    logits = naive.logits(policy, decoded, previous_tokens(endings).flatten())
     total = (logits[:, vocab.tokens] + vocab.corrections).logsumexp(1)
     plain = (logits.gather(1, endings.view(-1, 1))[:, 0] - total).view_as(endings) * (
         endings != PAD

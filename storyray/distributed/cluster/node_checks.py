@@ -17,7 +17,7 @@ import storyray
 from storyray.data.tokens import END, PAD, START
 from storyray.distributed.train.process_group import use_rays_interface
 from storyray.errors import StoryrayError
-from storyray.models import reference
+from storyray.models import naive
 from storyray.models.discriminators.lstm import DiscriminatorShape, LstmDiscriminator
 from storyray.models.hardware import Hardware
 from storyray.models.inference import Sampler, Scorer
@@ -87,7 +87,7 @@ class NodeChecker:
             network = LstmDiscriminator(DiscriminatorShape(24, 16, 16, True, 0.0))
         contexts = torch.tensor([[START, 7, 9, END, 11, END], [START, 20, 5, 6, END, PAD]])
         rng_keys, hardware = example_keys(2, "doctor"), Hardware.detect(self._device, "float32")
-        endings, expected = reference.rewards(policy, network, contexts, rng_keys, 2, 5)
+        endings, expected = naive.rewards(policy, network, contexts, rng_keys, 2, 5)
         rollouts = Sampler(policy, hardware).sample(contexts, rng_keys, 2, 5, Sampling())
         rewards = Scorer(network, hardware).rewards(contexts, rollouts.tokens)
         gap = float((rewards.cpu() - expected).abs().max())

@@ -59,8 +59,8 @@ def _replay_bytes(settings: NarrativeSettings) -> int:
 def _rollout_bytes(settings: EndingSettings) -> int:
     """Every completion at every fork is kept as a row of tokens, of two bytes or more each."""
     length, adversarial = settings.data.max_ending_tokens or _SHORT_ENDING, settings.adversarial
-    forks = (length - 1) // adversarial.fork_every
-    return 2 * adversarial.batch_size * forks * adversarial.completions * length
+    forks = (length - 1) // adversarial.effective_stride
+    return 2 * adversarial.batch_size * forks * adversarial.effective_rollouts * length
 
 
 def _require_memory(needed: float, what: str, keys: str) -> None:

@@ -50,9 +50,11 @@ class DDPG(compat.TemporaryLogdirMixin, Algorithm):
 
     def training_step(self) -> None:
         settings = self.config.settings
-        round_, actor = self._on_learner(_round_and_actor)
+        round_, actor_weights = self._on_learner(_round_and_actor)
         noise = noise_at(settings, round_) if self.config.explore else 0.0
-        batch = self._collect(actor, episode_seeds(settings, self.config.root_seed, round_), noise)
+        batch = self._collect(
+            actor_weights, episode_seeds(settings, self.config.root_seed, round_), noise
+        )
         returns, lengths = batch.totals["return"].tolist(), batch.totals["length"].tolist()
         log_episodes(self.metrics, returns, lengths, ENV_RUNNER_RESULTS)
 
@@ -73,12 +75,15 @@ class DDPG(compat.TemporaryLogdirMixin, Algorithm):
             raise result.get()
         return result.get()
 
-    def _collect(self, actor: Tensor, seeds: Sequence[int], noise: float) -> EpisodeBatch:
+    def _collect(self, actor_weights: Tensor, seeds: Sequence[int], noise: float) -> EpisodeBatch:
         """Shards the seeds among the env runners. RLlib silently drops a dead runner's answer, so
         its shard is requested again."""
         config, group = self.config, self.env_runner_group
         shards = torch.tensor(seeds).tensor_split(max(1, min(config.num_env_runners, len(seeds))))
-        calls = [partial(_request, i, actor, each.tolist(), noise) for i, each in enumerate(shards)]
+        calls = [
+            partial(_request, i, actor_weights, each.tolist(), noise)
+            for i, each in enumerate(shards)
+        ]
         batches: dict[int, EpisodeBatch] = {}
         deadline = time.monotonic() + config.wait_seconds
         while pending := [call for index, call in enumerate(calls) if index not in batches]:
@@ -127,10 +132,10 @@ def _round_and_actor(learner: Any) -> tuple[int, Tensor]:
 
 
 def _request(
-    index: int, actor: Tensor, seeds: Sequence[int], noise: float, runner: Any
+    index: int, actor_weights: Tensor, seeds: Sequence[int], noise: float, runner: Any
 ) -> tuple[int, EpisodeBatch | Exception, Any]:
     try:
         with catching_memory_errors("env runner"):
-            return index, runner.collect(actor, seeds, noise), runner.metrics.reduce()
+            return index, runner.collect(actor_weights, seeds, noise), runner.metrics.reduce()
     except Exception as error:  # if it were raised here, RLlib would restart the runner for ever
         return index, error, None

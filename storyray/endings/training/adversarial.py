@@ -119,7 +119,7 @@ class AdversarialPhase(EndingPhase):
         for index in range(start, self.steps):
             first_version = index * settings.g_steps
             for d_step in range(settings.d_steps):
-                # The text is part of the seed, so stored runs depend on it.
+                # "judge" is only a label in the random seed. Stored runs depend on it.
                 yield self._d_trainer.schedule(first_version, "judge", index, d_step)
             for version in range(first_version, first_version + settings.g_steps):
                 yield self._g_trainer.schedule(version)
@@ -136,7 +136,7 @@ class PolicyGradientTrainer:
         self._ctx, self._device = ctx, ctx.dist.device
         self._settings = settings = ctx.settings.adversarial
         length, from_prefix = ctx.settings.data.ending_length, settings.baseline == "prefix"
-        self.baseline = Baseline(length, from_prefix, settings.fork_every).to(self._device)
+        self.baseline = Baseline(length, from_prefix, settings.effective_stride).to(self._device)
         self._ref_policy = copy_sharing_frozen(policy.to(self._device)) if settings.kl else None
         self.train_state = TrainState(policy, ctx.dist)
 
@@ -148,7 +148,9 @@ class PolicyGradientTrainer:
             ctx.splits.train, size, ctx.dist, ctx.settings, "policy", policy_version
         )
         batch = repeat_in_groups(batch, settings.group_size)
-        return ScheduledBatch(batch, policy_version, scored=True, rollouts=settings.completions)
+        return ScheduledBatch(
+            batch, policy_version, scored=True, rollouts=settings.effective_rollouts
+        )
 
     def update(self, batch: Batch, experience: Experience) -> None:
         """Takes one optimiser step on a batch of sampled and scored endings."""
@@ -177,7 +179,7 @@ class PolicyGradientTrainer:
         """Runs the forward passes that `policy_loss` needs. It changes no state."""
         settings, device, group = self._settings, self._device, self._settings.group_size
         contexts, endings = batch.contexts.to(device), experience.endings.to(device)
-        human, keys = batch.endings[::group].to(device), batch.rng_keys[::group].to(device)
+        human, keys = batch.human_endings[::group].to(device), batch.rng_keys[::group].to(device)
         ref_log_probs = human_log_probs = None
         with self._ctx.hardware.autocast():
             log_probs = self.train_state.forward(contexts, endings, settings.temperature)

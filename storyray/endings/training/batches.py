@@ -21,7 +21,7 @@ class Batch:
     """One rank's shard of a step's stories."""
 
     contexts: Tensor  # [B, S]
-    endings: Tensor  # [B, T], as people wrote them
+    human_endings: Tensor  # [B, T]
     mismatched: Tensor  # [B, T], human endings of other stories
     rng_keys: Tensor  # [B], each example's random stream
 
@@ -45,7 +45,7 @@ def repeat_in_groups(batch: Batch, size: int) -> Batch:
     rows = torch.arange(len(batch.rng_keys)).repeat_interleave(size)
     rng_keys = batch.rng_keys[:, None] ^ example_keys(size, "group") * (torch.arange(size) > 0)
     return Batch(
-        batch.contexts[rows], batch.endings[rows], batch.mismatched[rows], rng_keys.flatten()
+        batch.contexts[rows], batch.human_endings[rows], batch.mismatched[rows], rng_keys.flatten()
     )
 
 

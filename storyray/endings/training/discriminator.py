@@ -48,7 +48,10 @@ class DiscriminatorTrainer:
     def __init__(self, ctx: TrainContext, network: Discriminator) -> None:
         self._ctx, self._settings, self.network = ctx, ctx.settings.discriminator, network
         self.train_state = TrainState(
-            network, ctx.dist, slow=network.pretrained(), slow_rate=self._settings.encoder_rate
+            network,
+            ctx.dist,
+            slow=network.pretrained_parameters(),
+            slow_rate=self._settings.encoder_rate,
         )
         mismatched = self._settings.mismatched
         weights = [0.5, 0.5 * (1 - mismatched), 0.5 * mismatched]
@@ -56,11 +59,11 @@ class DiscriminatorTrainer:
             weights[: 3 if mismatched else 2], device=ctx.dist.device
         )
 
-    def schedule(self, policy_version: int, *seed: int | str) -> ScheduledBatch:
+    def schedule(self, needed_at: int, *seed: int | str) -> ScheduledBatch:
         """Draws the stories of one update. The samplers will write their generated endings."""
         ctx, size = self._ctx, self._settings.batch_size
         batch = random_batch(ctx.splits.train, size, ctx.dist, ctx.settings, *seed)
-        return ScheduledBatch(batch, policy_version)
+        return ScheduledBatch(batch, needed_at)
 
     def update(self, batch: Batch, generated: Tensor, learning_rate: float) -> None:
         """Takes one optimiser step on a batch of stories and their `generated` endings [B, T]."""
@@ -96,7 +99,7 @@ class DiscriminatorTrainer:
 
     def _inputs(self, batch: Batch, generated: Tensor) -> tuple[Tensor, Tensor]:
         """Returns the contexts' sentences, and their three kinds of ending as [B, 3, T]."""
-        kinds, width = (batch.endings, generated, batch.mismatched), generated.shape[1]
+        kinds, width = (batch.human_endings, generated, batch.mismatched), generated.shape[1]
         endings = torch.stack([F.pad(kind, (0, width - kind.shape[1])) for kind in kinds], dim=1)
         device = self._ctx.dist.device
         return split_sentences(batch.contexts).to(device), endings.to(device)
@@ -130,4 +133,4 @@ class DiscriminatorPretraining(EndingPhase):
         return self._trainer.evaluate(self._queue.sample_held_out(self._ctx.held_out(split)))
 
     def save(self) -> None:
-        self._ctx.store.save_discriminator("mle", self._trainer.network)
+        self._ctx.store.save_discriminator("mle", self._trainer.network)  # the stage before RL

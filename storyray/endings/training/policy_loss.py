@@ -1,4 +1,4 @@
-"""The generator's objective, as a pure function of tensors, and its baselines (equation 3).
+"""The generator's objective as a pure function, and its baselines (Li et al. 2018, equation 3).
 
 Per-token tensors are [B, T], and 0 at padding. A loss is summed over this rank's endings, and its
 caller divides by the global batch size, so that the ranks' gradients add up to one update.
@@ -48,7 +48,7 @@ def policy_loss(inputs: PolicyLossInputs, settings: AdversarialSettings) -> Loss
     metrics = {
         "reinforce_loss": Mean(reinforce, endings),
         "advantage_size": Mean(inputs.advantages.abs().sum(), tokens),
-        "entropy": Mean(-inputs.sampler_log_probs.sum(), tokens),
+        "entropy": Mean(-inputs.sampler_log_probs.sum(), tokens),  # a sampled estimate
         "length": Mean(tokens, endings),
         "log_prob_gap": Mean(log_ratio.abs().sum(), tokens),
         "clipped_share": Mean(((weights >= settings.max_importance) & inputs.mask).sum(), tokens),
@@ -82,9 +82,9 @@ def rloo_baseline(rewards: Tensor, group_size: int) -> Tensor:
 class Baseline(nn.Module):
     """b in equation 3. It never depends on the token that it is subtracted from.
 
-    It is a running mean of past rewards at each position. With `from_prefix`, a token that comes
-    after a fork is compared with that fork's reward: it is already a Monte Carlo estimate of the
-    prefix's value, and it takes out the luck of the context and of the earlier tokens.
+    It is a running mean of past rewards at each position. With `from_prefix`, only the first
+    `stride` tokens use that, and after them b[t] = reward[t - stride]. That reward is already a
+    Monte Carlo estimate of the prefix's value, so it also cancels the context's effect.
     """
 
     totals: Tensor
@@ -112,6 +112,7 @@ class Baseline(nn.Module):
 
 def shuffle_advantages(advantages: Tensor, mask: Tensor, rng_keys: Tensor) -> Tensor:
     """Gives each advantage to a random token of the batch, for the control experiment."""
-    counters = -1 - torch.arange(mask.shape[1], device=rng_keys.device)  # sampling uses the others
+    # Negative counters keep these random numbers apart from those that sampled the tokens.
+    counters = -1 - torch.arange(mask.shape[1], device=rng_keys.device)
     order = uniforms(rng_keys, counters)[mask].argsort()
     return advantages.masked_scatter(mask, advantages[mask][order])

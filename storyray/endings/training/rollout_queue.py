@@ -29,8 +29,8 @@ class ScheduledBatch:
     """A batch of stories that needs endings, and when the trainer will use them."""
 
     batch: Batch
-    policy_version: int = 0
-    """The number of generator updates that will have been made when the batch is used."""
+    needed_at: int = 0
+    """The generator's version when the batch is used. While that is frozen, it is the step."""
     scored: bool = False
     rollouts: int = 0
 
@@ -69,10 +69,10 @@ class RolloutQueue:
         self._in_flight: deque[tuple[Batch, Callable[[], Experience]]] = deque()
 
     def get(self, prefetch_to: int = -1) -> tuple[Batch, Experience]:
-        """Waits for the next batch, having submitted all up to policy version `prefetch_to`."""
+        """Waits for the next batch, having submitted all that are needed by `prefetch_to`."""
         meter = self._ctx.meter
         with meter.timing("publishing"):
-            while self._next and (not self._in_flight or self._next.policy_version <= prefetch_to):
+            while self._next and (not self._in_flight or self._next.needed_at <= prefetch_to):
                 self._in_flight.append((self._next.batch, self._submit(self._next)))
                 self._next = next(self._schedule, None)
         batch, wait = self._in_flight.popleft()
@@ -103,6 +103,6 @@ class RolloutQueue:
             generator=self._generator.weights(),
             rollouts=scheduled.rollouts,
             discriminator=scorer.weights() if scorer else None,
-            stride=settings.adversarial.fork_every,
+            stride=settings.adversarial.effective_stride,
         )
         return self._workers.submit(request)

@@ -169,19 +169,19 @@ class ScorerWorker(_Worker):
         self._rewards, self._decode = spec.rewards, spec.tokenizer.decode
         self._functions = RewardFunctions(spec.rewards, hardware.device)
 
-    def score(self, request: RolloutRequest, rollouts: UnscoredRollouts) -> Experience:
+    def score(self, request: RolloutRequest, unscored: UnscoredRollouts) -> Experience:
         assert request.discriminator is not None
-        start, tokens = time.perf_counter(), rollouts.branches.tokens
+        start, tokens = time.perf_counter(), unscored.branches.tokens
         self._sync_weights(request.discriminator)
         total, ending_scores = torch.zeros(tokens.shape[:2]), {}
         for name, reward in self._rewards.items():
             # A reward of weight 0 is only logged, so it scores the endings and no completions.
             scores = self._scores(name, request, tokens if reward.weight else tokens[:, :1])
             total, ending_scores[name] = total + reward.weight * scores, scores[:, 0].clone()
-        rewards = token_rewards(total, rollouts.branches.endings, request.stride)
+        rewards = token_rewards(total, unscored.branches.endings, request.stride)
         seconds = time.perf_counter() - start
         return replace(
-            rollouts.experience, rewards=rewards, scorer_seconds=seconds, scores=ending_scores
+            unscored.experience, rewards=rewards, scorer_seconds=seconds, scores=ending_scores
         )
 
     def _scores(self, name: str, request: RolloutRequest, tokens: Tensor) -> Tensor:
@@ -212,11 +212,11 @@ class LocalRolloutWorkers:
 
     def submit(self, request: RolloutRequest) -> Callable[[], Experience]:
         def result() -> Experience:
-            rollouts = self._sampler.sample(request)
+            unscored = self._sampler.sample(request)
             return (
-                self._scorer.score(request, rollouts)
+                self._scorer.score(request, unscored)
                 if request.discriminator
-                else rollouts.experience
+                else unscored.experience
             )
 
         return result

@@ -39,15 +39,15 @@ class Discriminator(nn.Module):
         """Returns the probability [B, P] that each branch of `tokens` [B, P, T] is human."""
         raise NotImplementedError
 
-    def notes(self) -> dict[str, Any]:
+    def config(self) -> dict[str, Any]:
         """Returns the JSON from which `ModelStore` builds it again."""
         raise NotImplementedError
 
-    def stored(self) -> dict[str, Tensor]:
+    def stored_parameters(self) -> dict[str, Tensor]:
         """Returns all its parameters, frozen or not, under the names that a run stores them by."""
         return dict(self.named_parameters())
 
-    def pretrained(self) -> list[Tensor]:
+    def pretrained_parameters(self) -> list[Tensor]:
         """Returns its pretrained parameters, which have their own learning rate."""
         return []
 

@@ -44,11 +44,11 @@ class EncoderDiscriminator(HierarchicalDiscriminator):
         encoder = loading.blank_model(notes["config"], loading.ENCODER)
         return cls(encoder, tokenizer, notes["dropout"], notes["tuned"])
 
-    def notes(self) -> dict[str, Any]:
+    def config(self) -> dict[str, Any]:
         config = loading.serialize_config(self.encoder)
         return {"encoder": {"config": config, "dropout": self.dropout, "tuned": self.tuned}}
 
-    def pretrained(self) -> list[Tensor]:
+    def pretrained_parameters(self) -> list[Tensor]:
         return list(self.encoder.parameters())
 
     def _encode_sentences(self, tokens: Tensor, rng_keys: Tensor | None) -> Tensor:

@@ -48,7 +48,7 @@ class LstmDiscriminator(base.HierarchicalDiscriminator):
         if shape.echoes:
             self.marks = nn.Embedding(4, shape.embedding, padding_idx=0)
 
-    def notes(self) -> dict[str, Any]:
+    def config(self) -> dict[str, Any]:
         return {"shape": asdict(self.shape)}
 
     def encode_contexts(self, sentences: Tensor, rng_keys: Tensor | None = None) -> ContextEncoding:

@@ -40,14 +40,14 @@ class TextDiscriminator(base.Discriminator):
             logits.append(self.reader.classify_endings(context[unique.rows[batch]], endings))
         return base.human_probability(torch.cat(logits))[order.argsort(), 0][unique.inverse]
 
-    def notes(self) -> dict[str, Any]:
-        return self.reader.notes() | {"tokenizer": self._target.serialized}
+    def config(self) -> dict[str, Any]:
+        return self.reader.config() | {"tokenizer": self._target.serialized}
 
-    def stored(self) -> dict[str, Tensor]:
-        return self.reader.stored()
+    def stored_parameters(self) -> dict[str, Tensor]:
+        return self.reader.stored_parameters()
 
-    def pretrained(self) -> list[Tensor]:
-        return self.reader.pretrained()
+    def pretrained_parameters(self) -> list[Tensor]:
+        return self.reader.pretrained_parameters()
 
     def _retokenize(self, tokens: Tensor) -> Tensor:
         """Converts the generator's tokens [B, K, T] to the reader's, whose T may differ."""

@@ -6,7 +6,7 @@ from torch.testing import assert_close
 from storyray import StoryrayError
 from storyray.bench.memory import PeakMemory
 from storyray.data.tokens import END, FIRST_WORD, PAD, START, is_word, previous_tokens
-from storyray.models import reference
+from storyray.models import naive
 from storyray.models.hardware import Hardware
 from storyray.models.inference import Sampler
 from storyray.models.policy import Sampling
@@ -141,7 +141,7 @@ def test_after_a_sentence_the_next_one_and_its_end_are_predicted_from_one_state(
 
     assert torch.equal(decoded.features[1], decoded.features[3])
     policy.banned[[START, END], END] = 1
-    probs = reference.logits(policy, decoded, previous_tokens(story)[0]).softmax(1)[:, END]
+    probs = naive.logits(policy, decoded, previous_tokens(story)[0]).softmax(1)[:, END]
     assert probs[1] > 0 == probs[3]
 
 
