@@ -7,6 +7,8 @@ WRITERS = {
     "constant": lambda context, ending: "Everyone smiled and went home.",
     "pad with filler": lambda context, ending: f"{ending[:-1]} and had a great time after all.",
     "pad with the context": lambda context, ending: f"{ending} {context[0]}",
+    "pad with a name": lambda context, ending: f"{ending[:-1]} {context[0].split()[0]}.",
+    "constant with a name": lambda context, ending: f"{context[0].split()[0]} was very happy.",
     "repeat": lambda context, ending: f"{ending} {ending}",
     "empty": lambda context, ending: "",
 }

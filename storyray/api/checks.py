@@ -6,6 +6,7 @@ The data is checked later, when the run folder is opened.
 import itertools
 import re
 from collections.abc import Iterator
+from pathlib import Path
 
 from storyray.config.limits import LIMITS, check_limits
 from storyray.distributed.address import starts_private_ray
@@ -14,6 +15,7 @@ from storyray.distributed.cluster.preflight import (
     check_roles_fit,
     check_trial_fits,
 )
+from storyray.endings.run import EndingRun
 from storyray.endings.settings import EndingSettings
 from storyray.narrative.features import load_parser
 from storyray.narrative.settings import NarrativeSettings
@@ -28,7 +30,9 @@ _MODEL_KEYS = r".*\.(pretrained|lora_rank|encoder|features|max_\w+_tokens)"
 _REWARD_KEYS = r"rewards\..*\.(function|classifier|label)"
 
 
-def check_run(settings: AnySettings, out: StoragePath, address: str | None) -> None:
+def check_run(
+    settings: AnySettings, out: StoragePath, address: str | None, reuse: str | Path | None = None
+) -> None:
     """Raises if a run with `settings` could never train."""
     has_trained = not is_free(out)
     check_limits(settings, has_trained)
@@ -38,10 +42,12 @@ def check_run(settings: AnySettings, out: StoragePath, address: str | None) -> N
         check_buffers_fit(settings)
     RewardFunctions(settings.own_rewards).smoke_test()
     if not has_trained:  # a fully tuned run resumes without its base model
-        _check_models(settings)
+        _check_models(settings, reuse)
 
 
-def check_sweep(sweep: Sweep, out: StoragePath, address: str | None) -> None:
+def check_sweep(
+    sweep: Sweep, out: StoragePath, address: str | None, reuse: str | Path | None = None
+) -> None:
     """Raises if the shared pre-training, or any trial of `sweep`, could never train."""
     has_trained, private = not is_free(out), starts_private_ray(address)
     for settings in _variants(sweep, _SIZE_KEYS):
@@ -54,18 +60,21 @@ def check_sweep(sweep: Sweep, out: StoragePath, address: str | None) -> None:
     for settings in _variants(sweep, _REWARD_KEYS):
         RewardFunctions(settings.own_rewards).smoke_test()
     for settings in _variants(sweep, _MODEL_KEYS):
-        _check_models(settings)
+        if not has_trained:
+            _check_models(settings, reuse)
         if isinstance(settings, NarrativeSettings) and settings.skipgram.features == "dependencies":
             load_parser()
 
 
-def _check_models(settings: AnySettings) -> None:
+def _check_models(settings: AnySettings, reuse: str | Path | None) -> None:
     if isinstance(settings, EndingSettings) and (
         settings.generator.pretrained or settings.discriminator.encoder
     ):
         from storyray.endings.model_checks import check_models
 
-        check_models(settings)
+        check_models(
+            settings, skip=() if reuse is None else EndingRun.open(reuse).models_held_whole
+        )
 
 
 def _variants(sweep: Sweep, keys: str) -> Iterator[AnySettings]:

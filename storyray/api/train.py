@@ -42,7 +42,7 @@ def train(
     earlier_record = run.record if run.exists else None
     # A finished run needs neither the machine nor the models that trained it.
     if earlier_record is None or run.unfinished_phases(settings):
-        check_run(settings, run.path, address)
+        check_run(settings, run.path, address, reuse)
     with (
         checked_output(run.path, address),
         open_for_training(run, settings, data, source) as train_data,

@@ -53,7 +53,7 @@ def tune(
     source = None
     # A finished sweep needs nothing more from its models or the run that it reused.
     if trials_left(loaded, store):
-        check_sweep(loaded, store.folder, address)
+        check_sweep(loaded, store.folder, address, reuse)
         source = None if reuse is None else RUNS[loaded.base.system].open(reuse)
     with checked_output(store.folder, address), store.open_for_training(loaded, data, source):
         if trials_left(loaded, store):

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from itertools import compress
 from typing import Protocol
 
 import numpy as np
@@ -19,6 +18,7 @@ Stories = Sequence[Sequence[str]]
 _COPIED_NGRAM, _REPEATED_NGRAM = 4, 2  # people often copy and repeat shorter n-grams
 _USUAL_LENGTH = 0.9  # the quantile of the human endings' lengths past which an ending is padded
 _WORDS_PER_NEW_WORD = 5  # how many of an ending's words each new one can justify
+_STOCK_ENDING = 0.05  # the share of the stories that may get the same new words
 _WASTE_PENALTY = 0.25
 
 
@@ -48,12 +48,18 @@ def closeness(space: Space, endings: Sequence[str], stories: Stories) -> Estimat
     """
     contexts = [words_of(" ".join(story[:-1])) for story in stories]
     generated, human = list(map(words_of, endings)), [words_of(story[-1]) for story in stories]
-    usual_length = float(np.quantile(list(map(len, human)), _USUAL_LENGTH))
-    max_lengths = [max(usual_length, len(words)) for words in human]
-    useful = _useful_shares(generated, contexts, max_lengths)
-    new_generated = [" ".join(words) for words in map(_new_words, generated, contexts)]
-    new_human = [" ".join(words) for words in map(_new_words, human, contexts)]
-    similarity = _centred_cosines(space, new_generated, new_human)
+    new_generated, new_human = (list(map(_new_words, e, contexts)) for e in (generated, human))
+    similarity = _centred_cosines(
+        space, [*map(" ".join, new_generated)], [*map(" ".join, new_human)]
+    )
+
+    lengths = np.array(list(map(len, human)))
+    max_lengths = lengths.clip(min=np.quantile(lengths, _USUAL_LENGTH))
+    wasted = np.array(list(map(_wasted_words, generated, contexts, max_lengths)))
+    # Dividing by the ending's own length would let padding dilute the waste.
+    useful = (1 - wasted / lengths.mean()).clip(min=0) * list(map(bool, new_generated))
+    allowed_copies = _copies(new_human).clip(min=_STOCK_ENDING * len(stories))
+    useful *= (allowed_copies / _copies(new_generated)).clip(max=1)
     return Estimate.mean(useful * similarity - _WASTE_PENALTY * (1 - useful), limits=(-1, 1))
 
 
@@ -69,22 +75,14 @@ def _centred_cosines(space: Space, texts: Sequence[str], references: Sequence[st
     return cosines
 
 
-def _useful_shares(
-    endings: Sequence[Words], contexts: Sequence[Words], max_lengths: Sequence[float]
-) -> NDArray[np.float64]:
-    """Returns the share of each ending that is not wasted, divided by its number of copies."""
-    shares, kept_words = [], []
-    for ending, context, max_length in zip(endings, contexts, max_lengths, strict=True):
-        kept = list(compress(ending, ~_wasted(ending, context, max_length)))
-        justified = _WORDS_PER_NEW_WORD * len(_new_words(kept, context))
-        shares.append(min(len(kept), justified) / max(len(ending), 1))
-        kept_words.append(tuple(word for word in kept if word[0].isalnum()))
-    uses = Counter(kept_words)
-    return np.array([share / uses[words] for share, words in zip(shares, kept_words, strict=True)])
+def _copies(new_words: Sequence[Words]) -> NDArray[np.int64]:
+    """Counts, for each ending, the endings that add the same set of words to their context."""
+    counts = Counter(map(frozenset, new_words))
+    return np.array([counts[frozenset(words)] for words in new_words])
 
 
-def _wasted(ending: Words, context: Words, max_length: float) -> NDArray[np.bool_]:
-    """Marks the words that copy the context, repeat the ending, or come past `max_length`."""
+def _wasted_words(ending: Words, context: Words, max_length: float) -> int:
+    """Counts the words that are copied, repeated or past `max_length`, or that add too little."""
     wasted = np.arange(len(ending)) >= max_length
     copyable, seen = set(ngrams(context, _COPIED_NGRAM)), set[tuple[str, ...]]()
     for start, ngram in enumerate(ngrams(ending, _COPIED_NGRAM)):
@@ -92,7 +90,8 @@ def _wasted(ending: Words, context: Words, max_length: float) -> NDArray[np.bool
     for start, ngram in enumerate(ngrams(ending, _REPEATED_NGRAM)):
         wasted[start : start + _REPEATED_NGRAM] |= ngram in seen
         seen.add(ngram)
-    return wasted
+    justified = _WORDS_PER_NEW_WORD * len(_new_words(ending, context))
+    return max(int(wasted.sum()), len(ending) - justified)
 
 
 def _new_words(ending: Words, context: Words) -> list[str]:

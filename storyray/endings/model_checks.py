@@ -1,5 +1,6 @@
 """Checks that a run's pretrained models can be used, before Ray starts or anything is written."""
 
+from collections.abc import Collection
 from typing import Any
 
 import torch
@@ -32,7 +33,7 @@ _ENDINGS = [[FIRST_WORD + 7, END]]
 _MODEL_ERRORS = (AssertionError, AttributeError, LookupError, RuntimeError, TypeError, ValueError)
 
 
-def check_models(settings: EndingSettings) -> None:
+def check_models(settings: EndingSettings, skip: Collection[str] = ()) -> None:
     """Raises StoryrayError if the generator or the encoder that `settings` name cannot be used.
 
     The generator's weights are downloaded but not read, so a large one is as quick as a small one.
@@ -44,7 +45,7 @@ def check_models(settings: EndingSettings) -> None:
             (settings.discriminator.encoder, _check_encoder),
         ):
             try:
-                if name is not None:
+                if name is not None and name not in skip:
                     check(name, settings, hardware)
             except _MODEL_ERRORS as error:
                 cures = ["Choose another model"]

@@ -54,6 +54,16 @@ class EndingRun(Run[EndingSettings, Splits]):
         if self.settings.generator.pretrained is None:
             raise StoryrayError(f"{self.path} has no untuned model: its generator is an LSTM.")
 
+    @property
+    def models_held_whole(self) -> list[str]:
+        """The pretrained models that a run which reuses this one need not load again."""
+        generator, done = self.settings.generator, self.results
+        names = (
+            generator.pretrained if "mle" in done and generator.lora_rank is None else None,
+            self.settings.discriminator.encoder if "discriminator" in done else None,
+        )
+        return [name for name in names if name]
+
     def model_file(self, phase: str) -> StoragePath:
         if phase == "discriminator":
             return self.models.discriminator_file("mle")
@@ -74,7 +84,7 @@ class EndingRun(Run[EndingSettings, Splits]):
             fitted = earlier.settings.data.max_ending_tokens if earlier else None
             fitted = fitted or splits.fitting_ending_length()
             settings = replace(settings, {"data.max_ending_tokens": fitted})
-            if settings.generator.pretrained and not self.exists:
+            if settings.generator.pretrained and earlier is None:
                 from storyray.endings import model_checks
                 from storyray.models.huggingface import loading
 

@@ -105,8 +105,9 @@ def _has_only_own_data(folder: StoragePath, kind: str) -> bool:
 
 
 def _holds_work(run: Run[Any, Any], source: Run[Any, Any] | None) -> bool:
-    """Whether the run has a checkpoint, or a model of which no other copy is known."""
-    if any(not file.name.startswith(".") for file in run.checkpoints.folder.glob("*")):
+    """Whether the run has a checkpoint, has finished, or holds the only known copy of a model."""
+    checkpoints = (file for file in run.checkpoints.folder.glob("*") if file.name[0] != ".")
+    if any(checkpoints) or list(run.SETTINGS.PHASES)[-1] in run.results:
         return True
     origin = run.record.get("from_path")
     others = [other for other in (source, origin and run.at(origin)) if other and other != run]

@@ -16,7 +16,7 @@ Metrics = Mapping[str, float]
 
 # A saturated discriminator says nothing against the generator. A narrative agent normally begins
 # with degenerate two-event stories, so that flag disqualifies a step but has no warning.
-_DISQUALIFYING = ("collapsed", "drifted", "flat", "degenerate")
+DISQUALIFYING = ("collapsed", "drifted", "flat", "degenerate")
 
 
 class BestModelTracker:
@@ -61,7 +61,7 @@ class BestModelTracker:
     def update(self, step: int, metrics: Metrics) -> None:
         """Keeps the current weights if they qualify. `metrics` include the flags of `check`."""
         score = metrics[self._metric]
-        sound = not any(metrics.get(name) for name in _DISQUALIFYING)
+        sound = not any(metrics.get(name) for name in DISQUALIFYING)
         above_start = score >= self._initial_metrics.get(self._metric, -math.inf)
         if sound and above_start and metrics.get(f"{self._metric}_high", score) >= self._score:
             self._step, self._score, self._weights = step, max(score, self._score), self._snapshot()

@@ -31,7 +31,7 @@ class SweepResult:
 
         def rank(trial: Trial) -> tuple[float, ...]:
             scores = (trial.score, trial.curve[-1] if trial.curve else None)
-            losses = (-self.sweep.sign * each.value if each else math.inf for each in scores)
+            losses = (-each.objective(self.sweep.sign) if each else math.inf for each in scores)
             return _TIERS[trial.status], *losses
 
         return sorted(self.trials, key=rank)

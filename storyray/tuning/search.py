@@ -25,9 +25,10 @@ def suggest(sweep: Sweep, number: int, earlier: Sequence[Trial]) -> dict[str, An
     sampler = optuna.samplers.TPESampler(n_startup_trials=_STARTUP_TRIALS, seed=seed)
     study = optuna.create_study(sampler=sampler, direction="maximize")
     ended = [trial for trial in earlier if trial.status != "unfinished"]
-    objectives = {trial.number: sweep.sign * trial.score.value for trial in ended if trial.score}
+    objectives = {t.number: sweep.sign * t.score.value for t in ended if t.score and t.score.sound}
     for trial in ended if objectives else ():
-        value = objectives.get(trial.number, min(objectives.values()))  # a failure ties the worst
+        # A trial that failed or collapsed ties with the worst.
+        value = objectives.get(trial.number, min(objectives.values()))
         study.add_trial(optuna.create_trial(params=trial.values, distributions=space, value=value))
     return dict(study.ask(space).params)
 

@@ -25,6 +25,8 @@ from storyray.tuning.sweep import Range, Sweep
 
 FORMAT = 2
 
+_UNSOUND = -1e30  # finite, since ASHA interpolates between scores
+
 
 @dataclass(frozen=True)
 class Score:
@@ -37,6 +39,12 @@ class Score:
     """Half of its 95% interval over the validation stories."""
     stories: int | None = None
     """How many validation stories there are. Format 1 did not record it."""
+    sound: bool = True
+    """Whether the model had no problem, such as a collapse, that keeps a run from saving it."""
+
+    def objective(self, sign: int) -> float:
+        """Returns the score with higher as better. An unsound model is below every sound one."""
+        return sign * self.value if self.sound else _UNSOUND
 
 
 @dataclass

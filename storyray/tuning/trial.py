@@ -14,6 +14,7 @@ from storyray.errors import StoryrayError, catching_memory_errors
 from storyray.systems.local_training import train_in_process
 from storyray.systems.opening import open_for_training
 from storyray.systems.runs import RUNS
+from storyray.training.best_model import DISQUALIFYING
 from storyray.training.progress import Progress
 from storyray.tuning.pretraining import AnyRun, advising_in_sweep, pretrain, shared_phases
 from storyray.tuning.store import Score, SweepStore
@@ -46,8 +47,9 @@ def _train(
         value, high = (metrics.get(f"validation/{sweep.metric}{end}") for end in ("", "_high"))
         if value is None or not math.isfinite(value):
             raise StoryrayError(f"Training diverged: {sweep.metric} is {value} at step {step}.")
+        sound = not any(metrics.get(f"validation/{name}") for name in DISQUALIFYING)
         margin = None if high is None else high - value
-        return Score(step, steps, value, margin, len(run.held_out("validation")))
+        return Score(step, steps, value, margin, len(run.held_out("validation")), sound)
 
     def on_progress(progress: Progress) -> None:
         if progress.phase != last or f"validation/{sweep.metric}" not in progress.metrics:
@@ -55,7 +57,7 @@ def _train(
         latest = score(progress.step, progress.metrics)
         message = {"score": asdict(latest), "seconds": time.monotonic() - began}
         if 0 < latest.step < steps:  # stopping a trial at its last step would save nothing
-            message |= {PERCENT: 100 * latest.step / steps, OBJECTIVE: sweep.sign * latest.value}
+            message |= {PERCENT: 100 * latest.step / steps, OBJECTIVE: latest.objective(sweep.sign)}
         tune.report(message)
 
     def train_shared(run: AnyRun, train_data: Any, resumed: bool, until: str) -> None:

@@ -120,7 +120,10 @@ def _scheduler(sweep: Sweep, earlier: list[Trial]) -> ASHAScheduler:
         placeholder = SimpleNamespace(trial_id=f"earlier {trial.number}")
         scheduler.on_trial_add(None, placeholder)
         for score in trial.curve:
-            result = {PERCENT: 100 * score.step / score.steps, OBJECTIVE: sweep.sign * score.value}
+            result = {
+                PERCENT: 100 * score.step / score.steps,
+                OBJECTIVE: score.objective(sweep.sign),
+            }
             scheduler.on_trial_result(None, placeholder, result)
     return scheduler  # type: ignore[no-any-return]
 

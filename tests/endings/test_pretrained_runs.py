@@ -103,6 +103,7 @@ def test_only_a_lora_run_needs_its_base_model_again_and_the_same_one(hub, tmp_pa
     else:
         shutil.rmtree(tmp_path / "hub")
         check_run(run.settings, run.path, address=None)
+        check_run(run.settings, tmp_path / "new", address=None, reuse=run.path)
         assert list(storyray.generate(run.path, CONTEXT)) == before
 
 

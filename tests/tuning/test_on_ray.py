@@ -59,7 +59,7 @@ def test_asha_stops_a_trial_one_fails_and_best_yaml_trains_the_winner(tmp_path, 
         (1, "stopped"),
         (2, "failed"),
     ]
-    assert [score.step for score in result.trials[1].curve] == [3]
+    assert [(score.step, score.sound) for score in result.trials[1].curve] == [(3, False)]
     assert capfd.readouterr() == ("", "")
     wait_for(all_is_freed, 30)
     best = tmp_path / "out" / "best.yaml"

@@ -84,3 +84,15 @@ def test_the_pretrained_model_competes_and_few_stories_name_no_winner(tmp_path):
     assert result(0.4).headline.startswith("Trial 0 is best")
     assert result(0.2).headline.startswith("No trial beat the pre-trained model, whose closeness")
     assert result(0.4, stories=1).headline.endswith("1 held out for validation, and it takes 30.")
+
+
+def test_a_collapsed_model_is_below_every_sound_one_whatever_its_score(tmp_path):
+    start = Score(0, 9, 0.3, None)
+    collapsed, sound = Score(9, 9, 0.9, None, sound=False), Score(9, 9, 0.2, None)
+    trials = [
+        Trial(number, {"seed": 1}, "reverted", [last], kept=start, start=start)
+        for number, last in enumerate([collapsed, sound])
+    ]
+
+    assert SweepResult(sweep_of(tmp_path, "seed: [1, 2]"), trials, tmp_path).best.number == 1
+    assert all(collapsed.objective(sign) < sound.objective(sign) for sign in (1, -1))

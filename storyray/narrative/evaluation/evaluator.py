@@ -59,11 +59,14 @@ class NarrativeEvaluation:
     """The scores of `skipgram` and `tfidf` against the gold clusters."""
     models: str
     """A hash of the run's models and story settings, by which a stale evaluation is detected."""
+    version: int = 1
+    """Of its resemblance. An evaluation with the first, which a copier wins, is made again."""
 
     @staticmethod
     def saved(run: NarrativeRun) -> "NarrativeEvaluation | None":
         evaluation = load(NarrativeEvaluation, run)
-        return evaluation if evaluation and evaluation.models == _fingerprint(run) else None
+        current = evaluation and (evaluation.models, evaluation.version) == (_fingerprint(run), 2)
+        return evaluation if current else None
 
 
 def evaluate_runs(
@@ -99,7 +102,7 @@ def _evaluate(run: NarrativeRun, options: NarrativeOptions) -> NarrativeEvaluati
     name = None if options.gold is None else Path(public_name(options.gold)).resolve().name or "/"
     pairs = len(gold.agreed) if gold else 0
     conditions = Conditions(options.stories, len(people), len(corpus.topics), name, pairs)
-    evaluation = NarrativeEvaluation(conditions, results, embeddings, _fingerprint(run))
+    evaluation = NarrativeEvaluation(conditions, results, embeddings, _fingerprint(run), version=2)
     save(evaluation, run)
     return evaluation
 

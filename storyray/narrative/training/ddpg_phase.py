@@ -76,9 +76,11 @@ class DDPGPhase(Phase):
         self._run.save_actor(self._actor)
 
     def _find_problems(self, metrics: Metrics, initial: Metrics) -> dict[str, bool]:
-        floor = initial["resemblance"] if self._metric_version > 1 else 0
+        """Equal returns are no problem if they have risen, nor is low resemblance if steered."""
+        steered = any(reward.weight for reward in self._run.settings.own_rewards.values())
+        floor = initial["resemblance"] if self._metric_version > 1 and not steered else 0
         return {
-            "flat": metrics["return_spread"] == 0,
+            "flat": metrics["return_spread"] == 0 and metrics["return"] == initial.get("return"),
             "degenerate": metrics["resemblance_high"] < floor,
         }
 
