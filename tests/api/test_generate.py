@@ -28,7 +28,7 @@ def test_endings_name_characters_whom_training_never_saw(trained):
         text in (f"{name} never saw the cat again.", f"{name} still misses her cat.")
         for name, (text,) in zip(names, endings, strict=True)
     ]
-    assert sum(right) >= 15, endings
+    assert sum(right) > len(names) / 2, endings  # without copying, none could be right
 
 
 def test_a_text_and_its_sentences_are_the_same_context(trained):
