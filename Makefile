@@ -10,7 +10,7 @@ demo: $(INSTALLED)
 	$(BIN)/storyray demo
 
 test: $(INSTALLED)
-	$(BIN)/pytest -q -n 2 --dist loadfile -m "not slow and not cluster"
+	$(BIN)/pytest -q -n 2 --dist loadfile --no-loadscope-reorder -m "not slow and not cluster"
 
 test-slow: $(INSTALLED)
 	$(BIN)/pytest -q -m slow

@@ -12,6 +12,12 @@ from tests import toy
 torch.set_num_threads(1)  # the tensors are tiny, and tests run side by side
 
 
+def pytest_collection_modifyitems(items):
+    """Puts the files that start Ray first. They take longest, and would leave a core idle last."""
+    with_ray = {item.path for item in items if item.get_closest_marker("ray")}
+    items.sort(key=lambda item: item.path not in with_ray)
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda") and not torch.cuda.is_available():
         pytest.skip("there is no GPU")

@@ -43,7 +43,11 @@ def loopback_only() -> Iterator[None]:
 @contextmanager
 def redirected_notices(write: Callable[[str], None]) -> Iterator[None]:
     """Passes notices such as a worker's death to `write`. Ray would print them among results."""
-    with _patched(worker, "print_to_stdstream", lambda data, *_: write("\n".join(data["lines"]))):
+
+    def redirect(data: dict[str, Any], ignore_prefix: bool) -> None:
+        write("\n".join(data["lines"]))
+
+    with _patched(worker, "print_to_stdstream", redirect):
         yield
 
 

@@ -83,7 +83,7 @@ def test_the_card_has_the_settings_and_the_last_evaluation(trained, tmp_path):
     assert f"| {trained.results['mle']['perplexity']:.2f} |" in before
     assert found["verdict"] in card
     assert f"{found['adversarial']['distinct_2']:.3f}" in card
-    assert "      steps: 250\n" in card
+    assert "      steps: 300\n" in card
     assert "<b>" not in card
 
 

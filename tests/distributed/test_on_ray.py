@@ -10,6 +10,7 @@ import ray
 import torch
 
 import storyray as api
+from storyray.distributed import compat
 from storyray.distributed.actors.pool import Actors, RayRolloutWorkers
 from storyray.distributed.actors.stalls import restarting_if_stalled
 from storyray.distributed.cluster.placement import ROLES, Plan, RoleResources
@@ -25,6 +26,7 @@ from storyray.models.randomness import example_keys
 from storyray.models.weights import flatten_weights
 from storyray.systems.recipes import load_settings
 from tests import toy
+from tests.cluster.hosts import wait_for
 from tests.command import storyray
 from tests.local import ON_CPU, TINY, column, train_locally, weights
 
@@ -154,6 +156,17 @@ def test_a_reward_that_fails_in_a_scorer_is_named_with_no_traceback(tiny, tmp_pa
         api.train("smoke", "sample", tmp_path, [*TINY, *ON_CPU, picky], reuse=tiny.path)
 
 
+def test_rays_notice_of_a_workers_death_is_logged_and_not_printed(capfd):
+    notices = []
+    crash = ray.remote(num_cpus=0, max_retries=0)(lambda: os._exit(1))
+
+    with compat.redirected_notices(notices.append):
+        crash.remote()
+        wait_for(lambda: any("worker died" in notice for notice in notices), 60)
+
+    assert capfd.readouterr().out == ""
+
+
 def test_an_actor_that_is_slow_but_at_work_is_left_to_finish(caplog):
     @ray.remote(num_cpus=0, max_restarts=1)
     class BusyActor:
@@ -185,6 +198,7 @@ def test_an_error_on_rank_0_ends_every_trainer_and_frees_their_resources():
         time.sleep(0.2)
 
 
+@pytest.mark.slow
 def test_inside_a_job_it_joins_the_cluster_and_refuses_what_that_can_never_have(tmp_path, cluster):
     cores = int(ray.cluster_resources()["CPU"])
     job = {name: value for name, value in os.environ.items() if not name.startswith("STORYRAY")}

@@ -44,9 +44,9 @@ def test_a_text_scores_the_same_whether_generated_or_read_from_the_corpus(device
         [*story[:-1], text if END in ending else f"{text} and so on"]
         for story, text, ending in zip(stories, texts, endings, strict=True)
     ]
-    human = story_batch(Corpus.encode([retold], tokenizer), rows, rng_keys, settings).endings
+    batch = story_batch(Corpus.encode([retold], tokenizer), rows, rng_keys, settings)
     scores = human_probability(
-        network(split_sentences(contexts).to(device), human[:, None].to(device))
+        network(split_sentences(contexts).to(device), batch.human_endings[:, None].to(device))
     )
     final = rewards.gather(1, (endings != PAD).sum(1, keepdim=True).to(device) - 1)
     # Random bytes are often no text at all, and a doubled space does not survive printing.

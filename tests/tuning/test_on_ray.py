@@ -171,6 +171,7 @@ def test_a_trial_that_can_never_fit_is_refused_before_any_training(tmp_path):
     assert not list(tmp_path.glob("shared/*/checkpoints/*"))
 
 
+@pytest.mark.slow
 def test_the_doctor_passes_this_machine_and_names_storage_that_cannot_be_written(tmp_path):
     (tmp_path / "file").touch()
     report = api.doctor(tmp_path / "file")
