@@ -42,10 +42,8 @@ def find_header(
     file: TextIO, name: str, recognise: Callable[[str], object] = role_of
 ) -> Header | None:
     """Finds the early line, and the separator, that give the most recognised column names."""
-    headers, lines = (
-        [],
-        [line[:10_000] for line in islice(bounded_lines(file), _HEADER_SEARCH_LINES)],
-    )
+    lines = [line[:10_000] for line in islice(bounded_lines(file), _HEADER_SEARCH_LINES)]
+    headers = []
     for start, line in enumerate(lines):
         require_decoded(line, f"{name}, line {start + 1}")
         for separator in (_NO_SEPARATOR, ",", "\t", ";", "|"):

@@ -90,10 +90,8 @@ class Layout:
         def named(*options: str) -> int | None:
             return next((names.index(name) for name in options if name in names), None)
 
-        pair, has_ending = (
-            named("candidates", "endings"),
-            indices["candidate"] or ending is not None,
-        )
+        pair = named("candidates", "endings")
+        has_ending = indices["candidate"] or ending is not None
         if answer is None and (indices["candidate"] or pair is not None):
             answer = named("answer", "label")
         unknown = () if has_ending else (n for n, name in enumerate(columns) if not role_of(name))

@@ -75,10 +75,8 @@ class Estimate:
     @classmethod
     def unpaired(cls, left: Sequence[float], right: Sequence[float], limits: Limits) -> "Estimate":
         """Returns the difference of two means over different stories, for Welch's test."""
-        difference, limits = (
-            float(np.mean(left) - np.mean(right)),
-            _difference_limits(limits, limits),
-        )
+        difference = float(np.mean(left) - np.mean(right))
+        limits = _difference_limits(limits, limits)
         return cls(difference, list(left), "other", [list(right)], limits)
 
     def __sub__(self, other: "Estimate") -> "Estimate":

@@ -70,10 +70,8 @@ class DiscriminatorTrainer:
         ctx = self._ctx
         with ctx.meter.timing("discriminator"):
             sentences, endings = self._inputs(batch, generated)
-            endings, keys = (
-                endings[:, : len(self._class_weights)],
-                batch.rng_keys.to(ctx.dist.device),
-            )
+            endings = endings[:, : len(self._class_weights)]
+            keys = batch.rng_keys.to(ctx.dist.device)
             with ctx.hardware.autocast():
                 logits = self.train_state.forward(sentences, endings, keys)
             loss = discriminator_loss(logits, self._class_weights)
