@@ -21,6 +21,7 @@ LENGTH = 4
 
 
 KINDS = ("lstm", "llama with lora", "gpt2")
+SLOW_KINDS = [pytest.param(kind, marks=pytest.mark.slow) for kind in KINDS[1:]]
 
 
 def make_policy(device="cpu", vocabulary=8, kind="lstm", seed=0, **options):

@@ -72,6 +72,7 @@ def test_training_and_generation_see_a_context_alike(tokenizer):
     assert np.array_equal(corpus.targets(corpus.endings, 2), corpus.targets(corpus.endings)[:, :2])
 
 
+@pytest.mark.slow
 def test_ten_times_the_corpus_adds_little_more_than_its_tokens(tmp_path, tokenizer):
     def peak(count):
         path = tmp_path / f"{count}.jsonl"

@@ -212,6 +212,7 @@ def test_tune_searches_over_the_config_and_its_best_checkpoint_opens(tmp_path):
     assert trainer.optimizers["actor"].defaults["lr"] == best.config["lr"]
 
 
+@pytest.mark.slow
 def test_two_runners_of_which_one_is_killed_train_as_one_process_does(
     tmp_path, tiny_narrative_run, capfd
 ):

@@ -32,8 +32,6 @@ from tests.local import ON_CPU, TINY, column, train_locally, weights
 
 pytestmark = pytest.mark.ray
 
-SLOW_KINDS = [pytest.param(kind, marks=pytest.mark.slow) for kind in toy.KINDS[1:]]
-
 
 @pytest.fixture(scope="module", autouse=True)
 def cluster():
@@ -64,7 +62,7 @@ def received(monkeypatch):
     return sizes
 
 
-@pytest.mark.parametrize("kind", ["lstm", *SLOW_KINDS])
+@pytest.mark.parametrize("kind", ["lstm", *toy.SLOW_KINDS])
 def test_a_restarted_actor_answers_with_the_weights_of_the_request(tiny, kind):
     share = RoleResources(count=1, cpus=0.1, gpus=0, threads=1)
     spec = ScorerSpec(toy.make_discriminator(), tiny.settings.rewards, tiny.tokenizer)
@@ -93,6 +91,7 @@ def test_a_restarted_actor_answers_with_the_weights_of_the_request(tiny, kind):
     )
 
 
+@pytest.mark.slow
 def test_reward_rises_with_overlap_and_several_actors_and_little_reaches_the_driver(
     tmp_path, received
 ):
@@ -115,7 +114,7 @@ def test_reward_rises_with_overlap_and_several_actors_and_little_reaches_the_dri
     assert 0 < max(received) < 4000
 
 
-@pytest.mark.parametrize("kind", SLOW_KINDS)
+@pytest.mark.parametrize("kind", toy.SLOW_KINDS)
 def test_as_little_reaches_the_driver_from_a_pretrained_generator(
     pretrained_run, kind, tmp_path, received
 ):

@@ -103,6 +103,7 @@ def test_real_rewards_teach_and_shuffled_ones_do_not(kind, device):
         assert abs(np.mean([gain(turn, "shuffle_rewards=true") for turn in range(6)])) < real / 4
 
 
+@pytest.mark.parametrize("kind", ["lstm", *toy.SLOW_KINDS])
 def test_the_controls_mean_gradient_is_zero(kind, device):
     policy, network = toy.make_policy(device, kind=kind), toy.make_discriminator(device)
     trainer = make_trainer(policy, device, "shuffle_rewards=true")
@@ -161,7 +162,7 @@ def test_batches_lag_by_the_bound_and_no_more(tmp_path, max_lag, d_steps, g_step
     assert np.isfinite(weights(run).numpy()).all()
 
 
-@pytest.mark.parametrize("kind", toy.KINDS[1:])
+@pytest.mark.parametrize("kind", toy.SLOW_KINDS)
 @pytest.mark.parametrize("max_lag", [0, 1])
 def test_a_pretrained_sampler_lags_by_the_bound_and_no_more(
     tmp_path, pretrained_run, kind, max_lag

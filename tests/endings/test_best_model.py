@@ -132,6 +132,7 @@ def test_equal_rewards_are_named_and_nothing_is_kept_of_them(tmp_path, tiny, cap
     assert column(tiny, "adversarial", "validation/flat") == [0, 0]
 
 
+@pytest.mark.parametrize("kind", ["lstm", *toy.SLOW_KINDS])
 def test_a_saturated_discriminator_is_named(tmp_path, caplog, pretrained_run, kind):
     strong = "discriminator={steps: 40, batch_size: 32, learning_rate: 0.02, mismatched: 0}"
     run = train_locally(

@@ -85,6 +85,7 @@ def test_an_unseen_sentence_lands_by_its_paraphrases_in_meaning_theme_and_place(
     assert torch.isfinite(new.packed).all()
 
 
+@pytest.mark.slow
 def test_on_the_real_corpus_stories_share_their_topics_theme_and_no_two_topics_merge(
     tmp_path, corpora
 ):

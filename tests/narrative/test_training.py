@@ -90,6 +90,7 @@ def test_three_short_stories_are_enough_to_run(tmp_path):
     assert set(narrate(run.path)[0]) <= set(run.corpus.training_events)
 
 
+@pytest.mark.slow
 def test_an_authors_goal_is_reached_more_often(tmp_path, narrative_run, scripts):
     def reached(run):
         stories = narrate(run.path, 200, start="Ana saw the kettle.")
