@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import time
+from contextlib import suppress
 
 import psutil
 import pytest
@@ -33,7 +34,8 @@ def running(tmp_path, monkeypatch):
 
     yield listed
     for process in listed():
-        process.kill()
+        with suppress(psutil.NoSuchProcess):  # it had died, and has just been reaped
+            process.kill()
 
 
 @pytest.mark.parametrize("then", ["raises", "sleeps", "dies"])
