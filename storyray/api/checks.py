@@ -3,9 +3,6 @@
 The data is checked later, when the run folder is opened.
 """
 
-import itertools
-import re
-from collections.abc import Iterator
 from pathlib import Path
 
 from storyray.config.limits import LIMITS, check_limits
@@ -23,7 +20,7 @@ from storyray.rewards.functions import RewardFunctions
 from storyray.storage import StoragePath
 from storyray.systems.recipes import AnySettings
 from storyray.systems.replacing import is_free
-from storyray.tuning.sweep import Range, Sweep
+from storyray.tuning.sweep import Sweep
 
 _SIZE_KEYS = rf".*\.({'|'.join(LIMITS)}|rollouts|credit|replay|width|state|max_events)"
 _MODEL_KEYS = r".*\.(pretrained|lora_rank|encoder|features|max_\w+_tokens)"
@@ -50,16 +47,16 @@ def check_sweep(
 ) -> None:
     """Raises if the shared pre-training, or any trial of `sweep`, could never train."""
     has_trained, private = not is_free(out), starts_private_ray(address)
-    for settings in _variants(sweep, _SIZE_KEYS):
+    for settings in sweep.variants(_SIZE_KEYS):
         check_limits(settings, has_trained)
         if private:
             check_buffers_fit(settings)
     if private:
         check_roles_fit(sweep.base)
         check_trial_fits(sweep.config.trial.cpus, sweep.config.trial.gpus or 0)
-    for settings in _variants(sweep, _REWARD_KEYS):
+    for settings in sweep.variants(_REWARD_KEYS):
         RewardFunctions(settings.own_rewards).smoke_test()
-    for settings in _variants(sweep, _MODEL_KEYS):
+    for settings in sweep.variants(_MODEL_KEYS):
         if not has_trained:
             _check_models(settings, reuse)
         if isinstance(settings, NarrativeSettings) and settings.skipgram.features == "dependencies":
@@ -75,14 +72,3 @@ def _check_models(settings: AnySettings, reuse: str | Path | None) -> None:
         check_models(
             settings, skip=() if reuse is None else EndingRun.open(reuse).models_held_whole
         )
-
-
-def _variants(sweep: Sweep, keys: str) -> Iterator[AnySettings]:
-    """Yields each combination of the values, or the ends of the ranges, of the matching keys."""
-    options = {
-        key: (values.low, values.high) if isinstance(values, Range) else values
-        for key, values in sweep.space.items()
-        if re.fullmatch(keys, key)
-    }
-    for point in itertools.product(*options.values()):
-        yield sweep.settings(sweep.grid_point(0) | dict(zip(options, point, strict=True)))

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from storyray.endings.model_store import ModelStore, Stage
 from storyray.endings.run import EndingRun
-from storyray.runs.export import copy_file, write_description
-from storyray.runs.files import write_tensors
+from storyray.runs.export import write_description
+from storyray.runs.files import copy_file, write_tensors
 
 log = logging.getLogger(__name__)
 

@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from storyray.narrative.run import NarrativeRun
-from storyray.runs.export import copy_file, write_description
+from storyray.runs.export import write_description
+from storyray.runs.files import copy_file
 
 
 def export_narrator(run: NarrativeRun, folder: Path) -> None:

@@ -8,7 +8,6 @@ from storyray.config.section import Section, without_folders
 from storyray.config.settings import Settings
 from storyray.runs.files import write_atomically, write_json
 from storyray.runs.run import Run
-from storyray.storage import StoragePath
 
 _MODEL_SETTINGS = ("pretrained", "encoder", "classifier")
 
@@ -38,7 +37,3 @@ def write_description(run: Run[Any, Any], folder: Path) -> None:
     write_atomically(folder / "settings.yaml", to_yaml(public_settings(run)))
     write_json(folder / "results.json", run.results)
     write_json(folder / "run.json", public_record(run))
-
-
-def copy_file(source: StoragePath, target: StoragePath) -> None:
-    write_atomically(target, source.read_bytes())

@@ -66,6 +66,10 @@ def staged(folder: StoragePath) -> Iterator[tuple[Path, Callable[[], None]]]:
         publish()
 
 
+def copy_file(source: StoragePath, target: StoragePath) -> None:
+    write_atomically(target, source.read_bytes())
+
+
 def write_json(path: StoragePath, value: Any) -> None:
     write_atomically(path, json.dumps(value, indent=2, ensure_ascii=False) + "\n")
 

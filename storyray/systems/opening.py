@@ -19,7 +19,7 @@ from storyray.config.loading import flatten, to_yaml
 from storyray.config.settings import Settings, is_operational
 from storyray.data.preparation import Stories, load_stories
 from storyray.errors import StoryrayError
-from storyray.runs.files import write_atomically, write_json
+from storyray.runs.files import copy_file, write_atomically, write_json
 from storyray.runs.lock import InUse, is_vacant, locked
 from storyray.runs.run import Run, S, TrainData, system_of
 from storyray.runs.versions import FORMAT, Versions
@@ -182,7 +182,7 @@ def _copy_pretraining(run: Run[S, TrainData], settings: S, source: Run[S, TrainD
     phases = [phase for phase in unchanged if phase in source.results]
     run.metrics.replace([row for row in source.metrics.rows() if row["phase"] in phases])
     for phase in phases:
-        write_atomically(run.model_file(phase), source.model_file(phase).read_bytes())
+        copy_file(source.model_file(phase), run.model_file(phase))
         run.finish(phase, source.results[phase])
     log.info(f"Reusing {' and '.join(phases)} pre-training from {source.path}.")
 

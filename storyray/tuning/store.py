@@ -16,14 +16,12 @@ from storyray.errors import StoryrayError
 from storyray.runs.files import read_json, read_text, write_atomically, write_json
 from storyray.runs.lock import is_vacant, locked
 from storyray.runs.run import Run
-from storyray.runs.versions import Versions
+from storyray.runs.versions import FORMAT, Versions
 from storyray.storage import StoragePath, public_name
 from storyray.systems.opening import describe_changes, new_versions
 from storyray.systems.recipes import SYSTEMS
 from storyray.systems.replacing import FolderMismatch, clear_folder, is_replaceable
 from storyray.tuning.sweep import Range, Sweep
-
-FORMAT = 2
 
 _UNSOUND = -1e30  # finite, since ASHA interpolates between scores
 

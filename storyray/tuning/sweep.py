@@ -4,6 +4,7 @@ import itertools
 import logging
 import math
 import random
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -121,7 +122,15 @@ class Sweep:
         return min(points, self.config.budget.trials or points)
 
     def grid_point(self, number: int) -> dict[str, Any]:
-        return next(itertools.islice(self._every_corner(), number, None))
+        return next(itertools.islice(self._points(self._corners), number, None))
+
+    def variants(self, keys: str) -> Iterator[AnySettings]:
+        """Yields each combination of the values, or range ends, of the keys that match `keys`."""
+        corners = [
+            values if re.fullmatch(keys, key) else values[:1]
+            for key, values in zip(self.space, self._corners, strict=True)
+        ]
+        return map(self.settings, self._points(corners))
 
     def is_integer(self, key: str) -> bool:
         return int in _types_of(self.base, key)
@@ -162,7 +171,7 @@ class Sweep:
             for _ in range(_CHECKED_POINTS)
         )
         used: set[str] = set()
-        for values in self._every_corner() if points <= _CHECKED_POINTS else sampled:
+        for values in self._points(self._corners) if points <= _CHECKED_POINTS else sampled:
             try:
                 unused = self.settings(values).unused
             except StoryrayError as error:
@@ -200,8 +209,8 @@ class Sweep:
         spaces = self.space.values()
         return [[each.low, each.high] if isinstance(each, Range) else each for each in spaces]
 
-    def _every_corner(self) -> Iterator[dict[str, Any]]:
-        for point in itertools.product(*self._corners):
+    def _points(self, corners: list[list[Any]]) -> Iterator[dict[str, Any]]:
+        for point in itertools.product(*corners):
             yield dict(zip(self.space, point, strict=True))
 
 

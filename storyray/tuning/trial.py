@@ -49,7 +49,7 @@ def _train(
             raise StoryrayError(f"Training diverged: {sweep.metric} is {value} at step {step}.")
         sound = not any(metrics.get(f"validation/{name}") for name in DISQUALIFYING)
         margin = None if high is None else high - value
-        return Score(step, steps, value, margin, len(run.held_out("validation")), sound)
+        return Score(step, steps, value, margin, validation_stories, sound)
 
     def on_progress(progress: Progress) -> None:
         if progress.phase != last or f"validation/{sweep.metric}" not in progress.metrics:
@@ -68,6 +68,7 @@ def _train(
     run = RUNS[settings.system].at(store.run_of(number))
     resumed = run.exists
     with open_for_training(run, settings, store.stories, source, store.versions) as train_data:
+        validation_stories = len(run.held_out("validation"))
         began = time.monotonic()
         with advising_in_sweep(sweep, store, run), catching_memory_errors("trial"):
             train_in_process(run, train_data, resumed, on_progress, device=device)

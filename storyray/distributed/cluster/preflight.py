@@ -9,6 +9,7 @@ from storyray.distributed.compat import get_system_memory
 from storyray.distributed.session import usable_gpus
 from storyray.endings.settings import EndingSettings
 from storyray.errors import StoryrayError
+from storyray.models.rollouts import count_forks
 from storyray.narrative.settings import NarrativeSettings
 from storyray.narrative.skipgram import THEME_WIDTH
 from storyray.systems.recipes import AnySettings
@@ -59,7 +60,7 @@ def _replay_bytes(settings: NarrativeSettings) -> int:
 def _rollout_bytes(settings: EndingSettings) -> int:
     """Every completion at every fork is kept as a row of tokens, of two bytes or more each."""
     length, adversarial = settings.data.max_ending_tokens or _SHORT_ENDING, settings.adversarial
-    forks = (length - 1) // adversarial.effective_stride
+    forks = count_forks(length, adversarial.effective_stride)
     return 2 * adversarial.batch_size * forks * adversarial.effective_rollouts * length
 
 
