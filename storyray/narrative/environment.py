@@ -89,7 +89,7 @@ class StoryVectorEnv(VectorEnv[Array, Array, Array]):
         if len(rows):
             stories, sentences = self.story_state.stories(), self._own.sentences
             texts = [" ".join(sentences[e] for e in stories[row]) for row in rows.tolist()]
-            self.scores[name][rows] = self._functions.score(name, texts)
+            self.scores[name][rows] = self._functions.score(name, [""] * len(texts), texts)
         return (self.scores[name] - before).numpy()
 
 

@@ -5,13 +5,17 @@ from collections.abc import Callable, Mapping, Sequence
 import torch
 from torch import Tensor
 
-from storyray.config.rewards import Reward
+from storyray.config.rewards import EndingReward, Reward
 from storyray.errors import StoryrayError
 from storyray.rewards.process import FunctionProcess, closing_functions
 
-RewardFunction = Callable[[Sequence[str]], list[float]]
+RewardFunction = Callable[[Sequence[str], Sequence[str]], list[float]]
+"""Takes parallel lists of contexts and endings, and returns a score for each pair."""
 
-_PROBES = ["She found her cat at last.", "He never went back there, and nobody ever asked him why."]
+_PROBES = {
+    "Mia had lost her cat.": "She found her cat at last.",
+    "Tom left the farm.": "He never went back there, and nobody ever asked him why.",
+}
 
 
 class RewardFunctions:
@@ -21,13 +25,13 @@ class RewardFunctions:
         self.rewards, self._device = rewards, torch.device(device)
         self._loaded: dict[str, RewardFunction] = {}
 
-    def score(self, name: str, texts: Sequence[str]) -> Tensor:
-        """Returns the unweighted score of each text."""
+    def score(self, name: str, contexts: Sequence[str], endings: Sequence[str]) -> Tensor:
+        """Returns the unweighted score of each ending. A narrative has an empty context."""
         reward = self.rewards[name]
         try:
             if name not in self._loaded:
                 self._loaded[name] = self._load(reward)
-            scores = torch.tensor(self._loaded[name](texts))
+            scores = torch.tensor(self._loaded[name](contexts, endings))
             if not scores.isfinite().all():
                 raise StoryrayError("It gave a score that is not finite.")
         except StoryrayError as error:
@@ -40,10 +44,16 @@ class RewardFunctions:
         """Calls each reward once, so that a mistake shows now and not after pre-training."""
         with closing_functions():
             for name in self.rewards:
-                self.score(name, _PROBES)
+                self.score(name, list(_PROBES), list(_PROBES.values()))
                 del self._loaded[name]
 
     def _load(self, reward: Reward) -> RewardFunction:
+        score_texts = self._load_for_texts(reward)
+        if isinstance(reward, EndingReward) and reward.reads == "story":
+            return lambda *parts: score_texts(list(map(" ".join, zip(*parts, strict=True))))
+        return lambda contexts, endings: score_texts(endings)
+
+    def _load_for_texts(self, reward: Reward) -> Callable[[Sequence[str]], list[float]]:
         if reward.function is not None:
             return FunctionProcess(reward.function, reward.timeout)
         from storyray.models.huggingface.text_models import Classifier

@@ -9,6 +9,7 @@ from storyray.rewards.functions import RewardFunctions
 from tests.transformer import save_model
 
 TEXTS = ["Žofia came home.\nAt last.", "No."]
+CONTEXTS = ["It was late.", "Did it rain?"]
 
 
 def panel_of(function, **settings):
@@ -23,7 +24,7 @@ def panel_of(function, **settings):
 def test_a_function_may_return_any_sequence_of_numbers(function, scores):
     functions = panel_of(function)
     for _ in range(2):
-        assert functions.score("mine", TEXTS).tolist() == pytest.approx(scores)
+        assert functions.score("mine", CONTEXTS, TEXTS).tolist() == pytest.approx(scores)
 
 
 @pytest.mark.parametrize(
@@ -49,7 +50,7 @@ def test_a_function_that_misbehaves_is_named_and_leaves_no_process(function, cau
     with pytest.raises(
         StoryrayError, match=rf"^The reward 'mine' \(.*{function}\) failed.*{cause}"
     ):
-        panel_of(function, timeout=0.3).score("mine", TEXTS)
+        panel_of(function, timeout=0.3).score("mine", CONTEXTS, TEXTS)
 
     assert set(psutil.Process().children()) <= before
 
@@ -60,7 +61,7 @@ def test_a_module_is_found_in_the_working_folder(tmp_path, monkeypatch):
     )
     monkeypatch.chdir(tmp_path)
 
-    assert panel_of("my_rewards:Taste.two").score("mine", TEXTS).tolist() == [2, 2]
+    assert panel_of("my_rewards:Taste.two").score("mine", CONTEXTS, TEXTS).tolist() == [2, 2]
 
 
 def test_a_classifier_gives_its_labels_probability_in_the_texts_order(hub):
@@ -69,7 +70,7 @@ def test_a_classifier_gives_its_labels_probability_in_the_texts_order(hub):
     expected = [{e["label"]: e["score"] for e in each}["LABEL_1"] for each in classify(texts)]
 
     scores = RewardFunctions({"mood": Reward(classifier=name, label="label_1")}).score(
-        "mood", texts
+        "mood", [""] * len(texts), texts
     )
 
     torch.testing.assert_close(scores, torch.tensor(expected), atol=1e-4, rtol=0)
@@ -88,6 +89,8 @@ def test_a_decoder_with_few_positions_and_no_pad_id_scores_long_texts_in_batches
         ["Far. " * 40, "No."],
     )
 
-    alone = torch.cat([functions.score("mood", [text]) for text in texts])
+    alone = torch.cat([functions.score("mood", [""], [text]) for text in texts])
 
-    torch.testing.assert_close(functions.score("mood", texts), alone, atol=1e-4, rtol=0)
+    torch.testing.assert_close(
+        functions.score("mood", [""] * len(texts), texts), alone, atol=1e-4, rtol=0
+    )

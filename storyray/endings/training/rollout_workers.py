@@ -193,12 +193,10 @@ class ScorerWorker(_Worker):
         if name == DISCRIMINATOR:
             return self._engine.scores(request.contexts, tokens, request.stride).cpu()
         unique = UniqueBranches.of(tokens)
-        texts = list(map(self._decode, unique.tokens.tolist()))
-        if self._rewards[name].reads == "story":
-            contexts = list(map(self._decode, request.contexts.tolist()))
-            rows = unique.rows.tolist()
-            texts = [f"{contexts[row]} {text}" for row, text in zip(rows, texts, strict=True)]
-        return self._functions.score(name, texts)[unique.inverse]
+        texts = list(map(self._decode, request.contexts.tolist()))
+        contexts = [texts[row] for row in unique.rows.tolist()]
+        endings = list(map(self._decode, unique.tokens.tolist()))
+        return self._functions.score(name, contexts, endings)[unique.inverse]
 
 
 class LocalRolloutWorkers:
