@@ -2,11 +2,14 @@
 
 import logging
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from storyray.config.formats import resolve_command
 from storyray.distributed.dispatch import checked_output, trainer_for
-from storyray.systems.recipes import load_settings
+from storyray.storage import locate
+from storyray.systems.recipes import AnySettings, load_settings
 from storyray.training.progress import Progress
 
 if TYPE_CHECKING:
@@ -30,7 +33,11 @@ def train(
     `overrides` are `key=value` strings. `reuse` is a run whose finished pre-training is taken
     over. `address` is a Ray cluster to join.
     """
-    settings = load_settings(recipe, overrides)
+    settings = resolve_command(
+        partial(load_settings, recipe, list(overrides)),
+        locate(out) / "run.json",
+        partial(_would_replace, data, out, reuse),
+    )
     # Imported only now, so that a misspelt setting is refused before torch and Ray have loaded.
     from storyray.api.checks import check_run
     from storyray.systems.opening import open_for_training
@@ -61,3 +68,13 @@ def train(
         ):
             trainer(run, train_data, run.record == earlier_record, on_progress)
     return run
+
+
+def _would_replace(
+    data: str | Path, out: str | Path, reuse: str | Path | None, settings: AnySettings
+) -> bool:
+    from storyray.systems.opening import would_replace
+    from storyray.systems.runs import RUNS
+
+    run = RUNS[settings.system].at(out)
+    return would_replace(run, settings, data, None if reuse is None else run.at(reuse))

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from storyray.config.formats import resolve_command
 from storyray.config.loading import to_yaml
 from storyray.distributed.dispatch import checked_output, trainer_for
 from storyray.errors import StoryrayError
@@ -34,7 +35,11 @@ def tune(
     It leaves `best.yaml`, a recipe, and `report.html`. The other arguments are as in `train`, and
     `on_progress` follows the pre-training that all trials share.
     """
-    loaded = load_sweep(sweep, overrides)
+    loaded = resolve_command(
+        partial(load_sweep, sweep, list(overrides)),
+        locate(out) / "sweep.json",
+        partial(_would_replace, data, out, reuse),
+    )
     # Imported only now, so that a misspelt setting is refused before torch and Ray have loaded.
     from storyray.api.checks import check_sweep
     from storyray.runs.files import write_atomically
@@ -70,6 +75,16 @@ def tune(
             store.folder / "best.yaml", f"# Trial {result.best.number}: {values}\n{recipe}"
         )
     return result
+
+
+def _would_replace(
+    data: str | Path, out: str | Path, reuse: str | Path | None, sweep: Sweep
+) -> bool:
+    from storyray.systems.runs import RUNS
+    from storyray.tuning.store import SweepStore
+
+    source = None if reuse is None else RUNS[sweep.base.system].at(reuse)
+    return SweepStore(locate(out)).would_replace(sweep, data, source)
 
 
 def _train_and_search(

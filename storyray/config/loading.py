@@ -10,6 +10,7 @@ import yaml
 from pydantic import BaseModel, ValidationError
 from pydantic.fields import FieldInfo
 
+from storyray.config.formats import FORMAT, earlier_values
 from storyray.config.rewards import DISCRIMINATOR
 from storyray.config.section import Section
 from storyray.config.settings import Settings
@@ -29,8 +30,22 @@ def stored_values(file: StoragePath) -> dict[str, Any]:
     return read_document(str(file), None, None, "recipe")[1]
 
 
-def stored_settings(cls: type[S], file: StoragePath) -> S:
-    return build(cls, flatten_values(cls, stored_values(file), f"{file}: "))
+def stored_settings(cls: type[S], file: StoragePath, run_format: int = FORMAT) -> S:
+    return build(cls, flatten_values(cls, stored_values(file), f"{file}: "), run_format)
+
+
+def fill_in(cls: type[Section], flat: Mapping[str, Any], run_format: int) -> dict[str, Any]:
+    """Adds an earlier format's values for the settings that `flat` lacks."""
+    if run_format == FORMAT:
+        return dict(flat)
+    kind = cls.model_fields["system"].default if issubclass(cls, Settings) else "sweep"
+    rewards = {found[1] for key in flat if (found := re.match(r"rewards\.([^.]+)\.", key))}
+    known, filled = dict(declared_fields(cls)), dict(flat)
+    for key, value in earlier_values(kind, run_format).items():
+        if as_declared(key) in known:
+            for name in rewards - {DISCRIMINATOR} if "NAME" in key else [""]:
+                filled.setdefault(key.replace("NAME", name), value)
+    return filled
 
 
 def parse_override(override: str) -> tuple[str, Any]:
@@ -40,11 +55,10 @@ def parse_override(override: str) -> tuple[str, Any]:
     return key.strip(), _parse(text, f"'{override}'")
 
 
-def replace(settings: S, changes: Mapping[str, Any]) -> S:
+def replace(settings: S, changes: Mapping[str, Any], run_format: int = FORMAT) -> S:
     """Returns a copy of `settings` with the dotted keys of `changes` set."""
-    return build(
-        type(settings), overlay(flatten(settings), flatten_values(type(settings), changes))
-    )
+    cls = type(settings)
+    return build(cls, overlay(flatten(settings), flatten_values(cls, changes)), run_format)
 
 
 def overlay(flat: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
@@ -199,10 +213,10 @@ def suggest(wrong: str, choices: Iterable[str]) -> str:
     return f" Did you mean {' or '.join(map(repr, meanings[close[0]]))}?" if close else ""
 
 
-def build(cls: type[S], flat: Mapping[str, Any]) -> S:
-    """Validates settings with dotted keys. The error lists every problem."""
+def build(cls: type[S], flat: Mapping[str, Any], run_format: int = FORMAT) -> S:
+    """Validates dotted settings over `run_format`'s defaults. The error lists every problem."""
     nested: dict[str, Any] = {}
-    for key, value in flat.items():
+    for key, value in fill_in(cls, flat, run_format).items():
         *sections, name = key.split(".")
         node = nested
         for section in sections:

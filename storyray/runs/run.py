@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, Self, TypeVar, cast
 
+from storyray.config.formats import format_of
 from storyray.config.loading import stored_settings, stored_values
 from storyray.config.settings import Settings
 from storyray.data.preparation import Stories
@@ -91,7 +92,8 @@ class Run(ABC, Generic[S, TrainData]):
 
     @property
     def settings(self) -> S:
-        return cast(S, stored_settings(self.SETTINGS, self.path / "settings.yaml"))
+        run_format = format_of(self.path / "run.json")
+        return cast(S, stored_settings(self.SETTINGS, self.path / "settings.yaml", run_format))
 
     @property
     def checkpoints(self) -> Checkpoints:

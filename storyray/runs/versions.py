@@ -4,12 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
+from storyray.config.formats import FORMAT
 from storyray.data.rules import CURRENT_RULES
 from storyray.errors import StoryrayError
 from storyray.runs.files import read_json
 from storyray.storage import StoragePath
-
-FORMAT = 2
 
 
 @dataclass(frozen=True)

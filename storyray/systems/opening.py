@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 import storyray
+from storyray.config.formats import FORMAT
 from storyray.config.loading import flatten, to_yaml
 from storyray.config.settings import Settings, is_operational
 from storyray.data.preparation import Stories, load_stories
@@ -22,7 +23,7 @@ from storyray.errors import StoryrayError
 from storyray.runs.files import copy_file, write_atomically, write_json
 from storyray.runs.lock import InUse, is_vacant, locked
 from storyray.runs.run import Run, S, TrainData, system_of
-from storyray.runs.versions import FORMAT, Versions
+from storyray.runs.versions import Versions
 from storyray.storage import StoragePath, public_name
 from storyray.systems.replacing import FolderMismatch, clear_folder, is_replaceable
 
@@ -72,6 +73,18 @@ def open_for_training(
             else:
                 _create(run, settings, source, _record(data, stories, source, versions))
         yield train_data
+
+
+def would_replace(
+    run: Run[S, TrainData], settings: S, data: str | StoragePath, source: Run[S, TrainData] | None
+) -> bool:
+    """Whether `open_for_training` would replace the existing `run`, and not resume or refuse it."""
+    if not is_replaceable(run.path, source):
+        return False
+    if _folder_conflict(run, settings, source):
+        return True
+    with load_stories(data, settings.data, run.data_rules) as stories:
+        return _data_conflict(run, stories, data) is not None
 
 
 def _update_settings(run: Run[S, TrainData], settings: S) -> None:

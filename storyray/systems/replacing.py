@@ -9,11 +9,11 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from storyray.config.formats import FORMAT
 from storyray.errors import StoryrayError
 from storyray.runs.files import read_json
 from storyray.runs.lock import LOCK, InUse, is_vacant
 from storyray.runs.run import Run
-from storyray.runs.versions import FORMAT
 from storyray.storage import StoragePath
 from storyray.systems.runs import open_run
 

@@ -9,19 +9,20 @@ from typing import Any, Literal
 
 from pydantic import TypeAdapter
 
-from storyray.config.loading import flatten
+from storyray.config.formats import FORMAT
+from storyray.config.loading import fill_in, flatten
 from storyray.config.settings import is_operational
 from storyray.data.preparation import Stories, load_stories
 from storyray.errors import StoryrayError
 from storyray.runs.files import read_json, read_text, write_atomically, write_json
 from storyray.runs.lock import is_vacant, locked
 from storyray.runs.run import Run
-from storyray.runs.versions import FORMAT, Versions
+from storyray.runs.versions import Versions
 from storyray.storage import StoragePath, public_name
 from storyray.systems.opening import describe_changes, new_versions
 from storyray.systems.recipes import SYSTEMS
 from storyray.systems.replacing import FolderMismatch, clear_folder, is_replaceable
-from storyray.tuning.sweep import Range, Sweep
+from storyray.tuning.sweep import Range, Sweep, SweepSettings
 
 _UNSOUND = -1e30  # finite, since ASHA interpolates between scores
 
@@ -108,6 +109,17 @@ class SweepStore:
                 self._start(stack, sweep, data, source, replacing=True)
             yield
 
+    def would_replace(self, sweep: Sweep, data: str | Path, source: Run[Any, Any] | None) -> bool:
+        """Whether `open_for_training` would replace the sweep that is in the folder."""
+        if not is_replaceable(self.folder, source):
+            return False
+        earlier = read_json(self.folder / "sweep.json")
+        try:
+            with self._checked_stories(sweep, data, source, earlier):
+                return False
+        except FolderMismatch:
+            return True
+
     def _start(
         self,
         stack: ExitStack,
@@ -117,20 +129,13 @@ class SweepStore:
         replacing: bool,
     ) -> None:
         """Checks or creates the folder, and leaves its lock on `stack`."""
-        file, definition = self.folder / "sweep.json", _definition(sweep)
+        file = self.folder / "sweep.json"
         earlier = read_json(file) if file.exists() and not replacing else None
-        if earlier is not None:
-            self._require_same(earlier, definition)
-        elif not (replacing or is_vacant(self.folder)):
+        if earlier is None and not (replacing or is_vacant(self.folder)):
             raise FolderMismatch(
                 f"{self.folder} is not a sweep and is not empty. Choose another --out."
             )
-        versions = new_versions(source, None if earlier is None else Versions.of(earlier))
-        with load_stories(data, sweep.base.data, versions.data_rules) as stories:
-            if earlier is not None and earlier["data"]["sha256"] != stories.fingerprint:
-                raise FolderMismatch(
-                    f"{self.folder} was swept on other stories, from {earlier['data']['source']}."
-                )
+        with self._checked_stories(sweep, data, source, earlier) as stories:
             copy = None if earlier else _as_parquet(stories)
         stack.enter_context(locked(self.folder))
         if replacing:
@@ -139,14 +144,34 @@ class SweepStore:
             write_atomically(self.stories, copy)
             write_atomically(self.folder / "data" / ".rayignore", "*\n")
         data_record = {"source": public_name(data), "sha256": stories.fingerprint}
-        record = earlier or {"format": FORMAT, **asdict(versions)}
-        write_json(file, record | {"data": data_record, "sweep": definition})
+        record = earlier or {"format": FORMAT, **asdict(new_versions(source))}
+        write_json(file, record | {"data": data_record, "sweep": _definition(sweep)})
+
+    @contextmanager
+    def _checked_stories(
+        self,
+        sweep: Sweep,
+        data: str | Path,
+        source: Run[Any, Any] | None,
+        earlier: dict[str, Any] | None,
+    ) -> Iterator[Stories]:
+        """Loads the stories, and refuses a command that differs from the `earlier` record."""
+        if earlier is not None:
+            self._require_same(earlier, _definition(sweep))
+        versions = new_versions(source, None if earlier is None else Versions.of(earlier))
+        with load_stories(data, sweep.base.data, versions.data_rules) as stories:
+            if earlier is not None and earlier["data"]["sha256"] != stories.fingerprint:
+                raise FolderMismatch(
+                    f"{self.folder} was swept on other stories, from {earlier['data']['source']}."
+                )
+            yield stories
 
     def _require_same(self, earlier: dict[str, Any], now: dict[str, Any]) -> None:
         if earlier["format"] not in range(1, FORMAT + 1):
             raise StoryrayError(f"{self.folder} has format {earlier['format']}. Upgrade storyray.")
-        # A setting that is newer than the sweep had its default.
-        before = flatten(SYSTEMS[earlier["sweep"]["system"]]()) | earlier["sweep"]
+        before = earlier["sweep"]
+        for cls in (SYSTEMS[before["system"]], SweepSettings):  # add the settings that are newer
+            before = flatten(cls()) | fill_in(cls, before, earlier["format"])
         changed = describe_changes(before, now).items()
         if lines := [line for key, line in changed if not _is_free_to_change(key)]:
             raise FolderMismatch(

@@ -13,6 +13,7 @@ from typing import Any, Literal, Self, get_args
 from pydantic import Field, ValidationError, model_validator
 
 from storyray.config import loading
+from storyray.config.formats import FORMAT, bundled_folder
 from storyray.config.section import Section
 from storyray.errors import StoryrayError
 from storyray.storage import StoragePath, locate
@@ -96,6 +97,8 @@ class Sweep:
     base: AnySettings
     space: Space
     config: SweepSettings
+    run_format: int = FORMAT
+    """The format whose defaults, recipes and sweeps it was loaded with."""
 
     @property
     def metric(self) -> str:
@@ -136,7 +139,7 @@ class Sweep:
         return int in _types_of(self.base, key)
 
     def settings(self, values: Mapping[str, Any]) -> AnySettings:
-        return loading.replace(self.base, values)
+        return loading.replace(self.base, values, self.run_format)
 
     def swept_by(self, phase: str) -> list[str]:
         """Returns the keys of the space that affect `phase` or an earlier phase."""
@@ -224,9 +227,12 @@ def format_value(value: Any) -> str:
     return f"{value:.3g}" if isinstance(value, float) else str(value)
 
 
-def load_sweep(sweep: str | StoragePath, overrides: Iterable[str] = ()) -> Sweep:
+def load_sweep(
+    sweep: str | StoragePath, overrides: Iterable[str] = (), run_format: int = FORMAT
+) -> Sweep:
     """Loads and checks a sweep. An override sets the sweep's own setting, or else its recipe's."""
-    path, document = loading.read_document(str(sweep), None, SWEEPS, "sweep")
+    bundled = bundled_folder(SWEEPS, run_format)
+    path, document = loading.read_document(str(sweep), None, bundled, "sweep")
     source = f"{path}: "
     recipe, folder = document.pop("recipe", None), path.parent
     fixed, space = (document.pop(part, None) or {} for part in ("settings", "space"))
@@ -243,7 +249,8 @@ def load_sweep(sweep: str | StoragePath, overrides: Iterable[str] = ()) -> Sweep
             given.append(("", {key: value}))
     if recipe is None or not space:
         raise StoryrayError(f"{source}a sweep needs a recipe and a space. Is this a recipe?")
-    base = recipes.merge([*recipes.read_recipe(str(recipe), folder), (source, fixed), *given])
+    layers = [*recipes.read_recipe(str(recipe), run_format, folder), (source, fixed), *given]
+    base = recipes.merge(layers, run_format)
 
     spaces = loading.flatten_values(
         type(base), space, f"{source}in space: ", systems=recipes.SYSTEMS
@@ -254,7 +261,7 @@ def load_sweep(sweep: str | StoragePath, overrides: Iterable[str] = ()) -> Sweep
     if not spaces:
         raise StoryrayError("Nothing is left to sweep. `train` runs one set of settings.")
     options = {key: _options(key, each, source) for key, each in spaces.items()}
-    loaded = Sweep(base, options, loading.build(SweepSettings, own))
+    loaded = Sweep(base, options, loading.build(SweepSettings, own, run_format), run_format)
     loaded.check()
     return loaded
 

@@ -95,6 +95,10 @@ def store(tmp_path):
     return SweepStore(shutil.copytree(FORMAT_1 / "sweep", tmp_path / "sweep"))
 
 
+def released_sweep():
+    return load_sweep(FORMAT_1 / "sweep.yaml", run_format=1)
+
+
 def test_a_format_1_run_resumes_with_its_own_reading_and_split(store):
     run = EndingRun.open(store.run_of(0))
 
@@ -129,12 +133,12 @@ def test_runs_with_different_splits_are_never_seeds_or_measured_on_one_test_set(
     evaluations = evaluate_runs([old, new], Options(temperatures=()))
     assert [each.conditions.test_stories for each in evaluations] == [3, 1]
     refusal = pytest.raises(StoryrayError, match="hold out different stories")
-    with refusal, store.open_for_training(load_sweep(FORMAT_1 / "sweep.yaml"), ENDINGS, new):
+    with refusal, store.open_for_training(released_sweep(), ENDINGS, new):
         pass
 
 
 def test_a_format_1_sweep_extends_with_its_own_split_and_metric(store, monkeypatch):
-    sweep, reports = load_sweep(FORMAT_1 / "sweep.yaml"), []
+    sweep, reports = released_sweep(), []
     monkeypatch.setattr(trial.tune, "report", reports.append)
 
     with store.open_for_training(sweep, ENDINGS):
@@ -153,5 +157,5 @@ def test_a_new_sweep_has_the_data_rules_of_the_run_it_reuses(store, tmp_path, re
     source = EndingRun.open(store.run_of(0)) if reusing else None
     new = SweepStore(tmp_path / "new")
 
-    with new.open_for_training(load_sweep(FORMAT_1 / "sweep.yaml"), ENDINGS, source):
+    with new.open_for_training(released_sweep(), ENDINGS, source):
         assert (new.versions.data_rules, new.versions.metric_version) == (rules, 2)

@@ -1,0 +1,4 @@
+recipe: cpu
+space:
+  adversarial.rollouts: [1, 2, 4, 8]
+asha: {grace: 1}
