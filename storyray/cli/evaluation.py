@@ -5,13 +5,11 @@ from typing import Annotated, Any
 import typer
 
 import storyray
-from storyray.cli.options import AsJson, RunFolder
+from storyray.cli.options import AsJson
 from storyray.cli.tables import print_json, print_table
 from storyray.errors import StoryrayError
 
 DEFAULT_JUDGE = "HuggingFaceTB/SmolLM2-360M"
-
-study = typer.Typer(help="Have people rate endings or narratives blind.", no_args_is_help=True)
 
 Cloze = Annotated[str | None, typer.Option(metavar="DATA", help="Story Cloze items.")]
 Judge = Annotated[
@@ -83,47 +81,6 @@ def report(
 ) -> None:
     """Write one offline HTML page. With no evaluation option, it shows the last evaluation."""
     print(storyray.report(*runs, out=out, **_given_options(context.params)))
-
-
-@study.command()
-def create(
-    run: RunFolder,
-    out: Annotated[str, typer.Option(metavar="STUDY", help="A new folder.")],
-    source: Annotated[
-        str | None,
-        typer.Option("--input", metavar="DATA", help="Contexts, in place of the test stories."),
-    ] = None,
-    stories: Annotated[
-        int | None, typer.Option(help="100 to finish, or 10 narratives from each source.")
-    ] = None,
-    raters: Annotated[int | None, typer.Option(help="3 for endings, 20 for narratives.")] = None,
-    seed: int = 0,
-) -> None:
-    """Write blinded, shuffled sheets, as the run's paper designed them."""
-    sheets = storyray.create_study(run, out, data=source, stories=stories, raters=raters, seed=seed)
-    print(f"Give each rater their own sheets and the instructions from {sheets}.")
-    print(f"Keep {sheets.with_name('key.json')} from them: it says which model wrote what.")
-
-
-@study.command()
-def score(
-    folder: Annotated[str, typer.Argument(metavar="STUDY", help="The --out of `study create`.")],
-    sheets: Annotated[
-        list[str] | None, typer.Argument(help="Filled sheets; by default those in STUDY/sheets.")
-    ] = None,
-    as_json: AsJson = False,
-) -> None:
-    """Read the sheets back, and print the scores."""
-    from storyray.endings.evaluation.study_scores import tables
-    from storyray.narrative.evaluation.study import narrative_tables
-
-    metrics = storyray.score_study(folder, sheets or ())
-    if as_json:
-        print_json(metrics)
-        return
-    for rows in (narrative_tables if "sources" in metrics else tables)(metrics):
-        print_table(rows)
-        print()
 
 
 def _given_options(params: dict[str, Any]) -> dict[str, Any]:

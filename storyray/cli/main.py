@@ -9,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 import storyray
-from storyray.cli import bench, cluster, evaluation
+from storyray.cli import bench, cluster, evaluation, study
 from storyray.cli.options import Address, AsJson, Data, Overrides, Reuse, RunFolder, TrainingData
 from storyray.cli.output import open_standard_output
 from storyray.cli.progress import ConsoleHandler, resumable, say
@@ -25,7 +25,7 @@ app = typer.Typer(
 )
 data_app = typer.Typer(help="Look at story files.", no_args_is_help=True)
 app.add_typer(data_app, name="data")
-app.add_typer(evaluation.study, name="study")
+app.add_typer(study.app, name="study")
 app.add_typer(bench.app, name="bench")
 
 

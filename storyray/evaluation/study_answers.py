@@ -1,6 +1,5 @@
 """Reads the sheets that raters filled in, in the forms in which spreadsheet programs save them."""
 
-import re
 import unicodedata
 import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -11,8 +10,9 @@ from typing import Any
 
 from storyray.data.delimited import find_header, read_rows, repeats_header
 from storyray.data.layouts import plain_name
-from storyray.data.story import clean
 from storyray.errors import StoryrayError
+from storyray.evaluation.study_questions import Answer, Question, Texts
+from storyray.evaluation.study_sheets import unescape_formula
 
 _READABLE = (".csv", ".tsv", ".txt", ".xlsx")
 _UNREADABLE = (".xls", ".xlsm", ".ods", ".numbers")
@@ -20,15 +20,14 @@ _MAX_WORKBOOK_MB, _MAX_COLUMNS, _HEADER_SEARCH_ROWS = 64, 256, 1000
 
 Row = tuple[str, list[str]]  # its origin (file and line) and its cells
 Cell = tuple[str, str, str, str]  # its origin, item, column and text
-Columns = Mapping[str, Callable[[str, str], str]]
-"""Each answer column's parser. It takes a cell and its origin, and returns a normalised answer."""
 
 
-def read_answers(items: Mapping[str, Columns], paths: Sequence[Path]) -> dict[tuple[str, str], str]:
-    """Reads files and folders of sheets. Returns the answers, keyed by item and column."""
+def read_answers(items: Mapping[str, Question], paths: Sequence[Path]) -> list[Answer]:
+    """Reads the answers in files and folders of sheets."""
     answers: dict[tuple[str, str], tuple[str, str]] = {}
-    questions = list(dict.fromkeys(column for columns in items.values() for column in columns))
-    cells = (cell for path in paths for cell in _read_path(path, questions))
+    questions = _answer_columns(items)
+    tables = (table for path in paths for table in _tables(path, questions))
+    cells = (cell for table in tables for cell in _read_table(table, questions))
     for origin, item, column, text in cells:
         if item not in items:
             raise StoryrayError(
@@ -36,41 +35,43 @@ def read_answers(items: Mapping[str, Columns], paths: Sequence[Path]) -> dict[tu
                 "Is the row a total, was the item changed, or is the sheet from another study?"
             )
         # Concatenated sheets may have one header for both kinds of item.
-        column = column if column in items[item] else next(iter(items[item]))
-        answer = items[item][column](text, origin)
+        columns = items[item].columns
+        column = column if column in columns else next(iter(columns))
+        answer = columns[column].parse(text, origin)
         first, where = answers.setdefault((item, column), (answer, origin))
         if first != answer:
             raise StoryrayError(
                 f"{origin}: item {item} is answered {answer!r}, and {first!r} in {where}. "
                 "Each rater needs their own sheets, and only one version of each."
             )
-    return {key: answer for key, (answer, _) in answers.items()}
+    return [Answer(item, column, answer) for (item, column), (answer, _) in answers.items()]
 
 
-def parse_whole_number(name: str, least: int, most: int, text: str, origin: str) -> str:
-    match = re.fullmatch(r"\+?(\d{1,6})([.,]0*)?", text)
-    if not match or not least <= int(match[1]) <= most:
-        raise StoryrayError(
-            f"{origin}: the {name} is {text[:40]!r}, not a whole number from {least} to {most}."
-        )
-    return str(int(match[1]))
+def read_texts(items: Mapping[str, Question], path: Path) -> dict[str, Texts]:
+    """Reads the texts that the sheets show, leaving out any that were spoiled in saving."""
+    found = {}
+    for table in _tables(path, _answer_columns(items)):
+        names = [plain_name(cell) for cell in next(table)[1]]
+        for _, row in table:
+            cells = dict(zip(names, map(str.strip, row), strict=False))
+            if question := items.get(item := _plain_cell(cells.get("item", "")).upper()):
+                texts = {c: unescape_formula(cells.get(plain_name(c), "")) for c in question.shown}
+                if all(text and "\ufffd" not in text for text in texts.values()):
+                    found[item] = texts
+    return found
 
 
-def parse_choice(choices: Sequence[str], text: str, origin: str) -> str:
-    by_name = {plain_name(choice): choice.lower() for choice in choices}
-    if (choice := by_name.get(plain_name(text).removeprefix("ending"))) is None:
-        listed = f"{', '.join(choices[:-1])} or {choices[-1]}"
-        raise StoryrayError(f"{origin}: the choice is {text[:40]!r}, not {listed}.")
-    return choice
+def _answer_columns(items: Mapping[str, Question]) -> list[str]:
+    return list(dict.fromkeys(column for item in items.values() for column in item.columns))
 
 
-def parse_word(text: str, origin: str) -> str:
-    if "\ufffd" in text:
-        raise StoryrayError(f"{origin}: the word is not UTF-8 text. Save as CSV UTF-8 or as .xlsx.")
-    return clean(text, origin).casefold().strip(".,;:!\"'")[:40]
+def _plain_cell(cell: str) -> str:
+    return unicodedata.normalize("NFKC", cell).strip().lstrip("'\ufeff")
 
 
-def _read_path(path: Path, questions: Sequence[str]) -> Iterator[Cell]:
+def _tables(path: Path, questions: Sequence[str]) -> Iterator[Iterator[Row]]:
+    """Yields the tables of a file or a folder. Each one's first row is its header."""
+
     def is_known(column: str) -> bool:
         return plain_name(column) in ("item", *questions)
 
@@ -81,8 +82,7 @@ def _read_path(path: Path, questions: Sequence[str]) -> Iterator[Cell]:
                 raise StoryrayError(
                     f"{file}: no header with the columns item, and {' or '.join(questions)}."
                 )
-            for table in chain([first], tables):
-                yield from _read_table(table, questions)
+            yield from chain([first], tables)
         except OSError as error:
             raise StoryrayError(f"{file}: cannot be read ({error.strerror}).") from None
 
@@ -112,7 +112,7 @@ def _read_table(table: Iterator[Row], questions: Sequence[str]) -> Iterator[Cell
             f"{where}: a sheet needs one column item, and one {' or '.join(questions)}."
         )
     for origin, row in table:
-        cells = [unicodedata.normalize("NFKC", cell).strip().lstrip("'\ufeff") for cell in row]
+        cells = [_plain_cell(cell) for cell in row]
         cells += [""] * len(header)
         if any(cells[len(header) :]):
             raise StoryrayError(f"{origin}: the row has more cells than the header has columns.")

@@ -3,6 +3,7 @@
 import csv
 import io
 import random
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,6 +11,8 @@ from pydantic import TypeAdapter
 
 from storyray.models.randomness import derive_seed
 from storyray.runs.files import write_atomically
+
+_FORMULA = "(?=[-=+@＝＋－＠])"
 
 
 def study_rng(*contents: int | str) -> tuple[random.Random, str]:
@@ -19,6 +22,15 @@ def study_rng(*contents: int | str) -> tuple[random.Random, str]:
     """
     study = derive_seed(*contents)
     return random.Random(study), f"K{study % 16**4:04X}"
+
+
+def escape_formula(cell: str) -> str:
+    """Prefixes a quote to a cell that a spreadsheet would otherwise run as a formula."""
+    return re.sub(f"^{_FORMULA}", "'", cell)
+
+
+def unescape_formula(cell: str) -> str:
+    return re.sub(f"^'{_FORMULA}", "", cell)
 
 
 def write_csv(path: Path, rows: Sequence[Sequence[str]]) -> None:

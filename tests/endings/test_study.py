@@ -2,20 +2,28 @@
 
 import csv
 import io
+import shutil
 import zipfile
+from collections import Counter
+from pathlib import Path
 
 import openpyxl
 import pytest
+from scipy import stats
 
-from storyray import StoryrayError, create_study, score_study
+from storyray import StoryrayError, create_study, generate, score_study
+from storyray.api.study import load_key, rated_endings
+from storyray.cli.main import app
 from storyray.endings.evaluation.study_scores import fleiss_kappa, tables
 from storyray.endings.evaluation.study_sheets import write_study
+from storyray.rewards.ratings import RatedEnding
 
 CONTEXTS = [f'Zoë began story {n}; she said, "go".' for n in range(8)]
 ENDINGS = {
-    "mle": ["The same."] * 2 + [f"Poor {n}." for n in range(6)],
-    "adversarial": ["The same."] * 2 + [f"Fine {n}." for n in range(6)],
+    "mle": [["The same."]] * 2 + [[f"Poor {n}."] for n in range(6)],
+    "adversarial": [["The same."]] * 2 + [[f"Fine {n}."] for n in range(6)],
 }
+FORMAT_1 = Path(__file__).parents[1] / "studies" / "format-1"
 SCORES = {"The": "1", "Poo": "0", "Fin": "3"}
 
 
@@ -77,7 +85,7 @@ def test_sheets_give_no_model_away(study):
 
 
 def test_a_story_that_looks_like_a_formula_stays_text(tmp_path):
-    endings = {"mle": ["+1+1"], "adversarial": ["@SUM(A1)"]}
+    endings = {"mle": [["+1+1"]], "adversarial": [["@SUM(A1)"]]}
     write_study(tmp_path, ["=1+1"], endings, raters=1, seed=0)
 
     _, row = read(tmp_path / "sheets" / "rater-1-pairs.csv")
@@ -195,3 +203,116 @@ def test_a_study_of_a_run_is_never_written_over(trained, tmp_path):
         score_study(tmp_path)
     with pytest.raises(StoryrayError, match="may hold ratings"):
         create_study(trained.path, tmp_path)
+
+
+def test_the_papers_study_has_the_sheets_of_format_1(tmp_path):
+    contexts = ["=Zoë began.", "Tom ran.", "'Go,' said Ann."]
+    endings = {
+        "mle": [["Poor 0."], ["The same."], ["Poor 2."]],
+        "adversarial": [["Fine ½."], ["The same."], ["Fine 2."]],
+    }
+    write_study(tmp_path, contexts, endings, raters=2, seed=0)
+
+    old = FORMAT_1 / "endings" / "sheets"
+    assert {file.name: file.read_bytes() for file in (tmp_path / "sheets").iterdir()} == {
+        file.name: file.read_bytes() for file in old.iterdir()
+    }
+
+
+@pytest.mark.parametrize("save", [save_csv, save_workbook])
+def test_a_study_of_format_1_is_scored_and_its_texts_come_from_the_sheets(tmp_path, save):
+    study = shutil.copytree(FORMAT_1 / "endings", tmp_path / "study")
+    fill(study, save)
+
+    assert score_study(study)["scale"]["gain"]["difference"] == 2
+    assert Counter(rated_endings(study)) == {
+        RatedEnding("=Zoë began.", "Poor 0.", 0): 2,
+        RatedEnding("=Zoë began.", "Fine ½.", 3): 2,
+        RatedEnding("Tom ran.", "The same.", 1): 2,
+        RatedEnding("'Go,' said Ann.", "Poor 2.", 0): 2,
+        RatedEnding("'Go,' said Ann.", "Fine 2.", 3): 2,
+    }
+
+
+def test_texts_that_saving_spoiled_come_from_the_key_or_are_refused(study, tmp_path_factory):
+    old = shutil.copytree(FORMAT_1 / "endings", tmp_path_factory.mktemp("old") / "study")
+    for folder in (study, old):
+        fill(folder, lambda file, rows: save_csv(file, rows, "cp1252"))
+
+    assert {rated.context for rated in rated_endings(study)} == set(CONTEXTS)
+    with pytest.raises(StoryrayError, match=r"has the text of item .* CSV UTF-8"):
+        rated_endings(old)
+
+
+def test_a_sources_mean_counts_each_sample_and_its_lead_is_paired(tmp_path, capsys):
+    endings = {
+        "a:mle": [["Poor.", "Poor.", "The end."], ["Poor 1.", "Poor 2.", "Poor 3."]],
+        "b:mle": [["The end."] * 3, ["Fine.", "Fine.", "Poor 1."]],
+        "c:mle": [["Fine."] * 3, ["Fine."] * 3],
+    }
+    write_study(tmp_path, CONTEXTS[:2], endings, raters=2, seed=0)
+    fill(tmp_path)
+
+    metrics = score_study(tmp_path, against="b:mle")
+    app(["study", "score", str(tmp_path)], standalone_mode=False)
+
+    assert (metrics["answered"], metrics["blank"], "pairs" in metrics) == (2 * (3 + 4), 0, False)
+    means = {name: scores["mean"] for name, scores in metrics["scale"].items()}
+    assert means == pytest.approx({"a:mle": 1 / 6, "b:mle": 1.5, "c:mle": 3})
+    assert list(metrics["scale"]["b:mle"]["shares"].values()) == [1 / 6, 3 / 6, 0, 2 / 6]
+    leads = {name: lead["difference"] for name, lead in metrics["leads"].items()}
+    assert leads == pytest.approx({"a:mle": -4 / 3, "c:mle": 1.5})
+    assert metrics["leads"]["c:mle"]["p"] == pytest.approx(stats.ttest_rel([3, 3], [1, 2]).pvalue)
+    assert ["c:mle", "+2.83"] in [line.split()[:2] for line in capsys.readouterr().out.splitlines()]
+    with pytest.raises(StoryrayError, match=r"no source 'mle'\. Choose a:mle or b:mle or c:mle"):
+        score_study(tmp_path, against="mle")
+
+
+def test_any_two_sources_are_also_compared_in_pairs(tmp_path):
+    write_study(tmp_path, CONTEXTS, dict(zip("xy", ENDINGS.values(), strict=True)), 1, seed=0)
+    fill(tmp_path)
+
+    *_, shares, wins = tables(score_study(tmp_path))
+
+    assert dict(zip(*shares, strict=True))["y is better"] == "75.0%"
+    assert (wins[0][0], wins[1][1]) == ("y - x", "+75.0")
+
+
+def test_several_runs_are_sampled_as_generate_samples_them(tiny, tmp_path):
+    runs = [str(tiny.path), str(shutil.copytree(tiny.path, tmp_path / "twin"))]
+    options = ["--stage", "mle", "--samples", "3", "--temperature", "0.7", "--seed", "5"]
+    options += ["--stories", "2", "--raters", "1", "--out", str(tmp_path / "study")]
+
+    app(["study", "create", *runs, *options], standalone_mode=False)
+
+    key, sheets = load_key(tmp_path / "study"), tmp_path / "study" / "sheets"
+    assert key.sources == tuple(f"{run}:mle" for run in runs)
+    assert all(set(item.sources) == set(key.sources) for item in key.scale.values())
+    assert {file.name for file in sheets.iterdir()} == {"instructions.txt", "rater-1-scale.csv"}
+    shown = {(texts["story"], texts["ending"]) for texts in key.texts.values()}
+    contexts = [s[:-1] for s in tiny.held_out("test") if " ".join(s[:-1]) in dict(shown)]
+    written = generate(tiny.path, contexts, stage="mle", count=3, temperature=0.7, seed=5)
+    assert shown == {(" ".join(c.context), e.text) for c in written for e in c.endings}
+
+
+def test_runs_are_compared_only_on_stories_that_all_held_out(tiny, tmp_path):
+    twin = shutil.copytree(tiny.path, tmp_path / "twin")
+    (twin / "data" / "test.jsonl").write_text('{"sentences": ["Another.", "Story."]}\n')
+
+    with pytest.raises(StoryrayError, match="share no test story"):
+        create_study([tiny.path, twin], tmp_path / "study")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"stages": "final"}, "no stage 'final'"),
+        ({"stages": ["mle", "untuned"]}, "no untuned model"),
+        ({"samples": 0}, "must be from 1"),
+        ({"temperature": 0}, "temperature must be"),
+        ({"samples": 256, "raters": 100, "data": "sample"}, "the limit is 1,000,000"),
+    ],
+)
+def test_a_study_that_cannot_be_made_is_refused(tiny, tmp_path, options, message):
+    with pytest.raises(StoryrayError, match=message):
+        create_study(tiny.path, tmp_path, **options)

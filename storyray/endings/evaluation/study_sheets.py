@@ -1,44 +1,46 @@
-"""Creates the blind study of endings: a scale sheet and a pairs sheet for each rater."""
+"""Writes the blind study of endings: a scale sheet for each rater, and often a pairs sheet."""
 
-import logging
-import random
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
+from typing import Annotated
 
-from storyray.data.reading import read_stories
-from storyray.endings.inference import EndingModel
-from storyray.endings.model_store import STAGES, Stage
-from storyray.endings.run import EndingRun
-from storyray.evaluation.study_answers import Columns, parse_choice, parse_whole_number
-from storyray.evaluation.study_sheets import save_key, study_rng, write_csv
+from pydantic import AliasChoices, Field
+
+from storyray.endings.model_store import STAGES
+from storyray.evaluation.study_key import StudyKey
+from storyray.evaluation.study_questions import Question, choice_column, whole_number_column
+from storyray.evaluation.study_sheets import escape_formula, save_key, study_rng, write_csv
 from storyray.runs.files import write_atomically
 
-_INSTRUCTIONS = """\
-Each row has the start of a story and what a program wrote as its last sentence. Work alone, and
-do the scale sheet first. Judge three things:
+LEVELS = ("Bad (0)", "Relevant (1)", "Good (2)", "Perfect (3)")
+TIES = ("both good", "both bad")
 
+_CRITERIA = """\
 - Language: the ending reads naturally, with no errors of grammar.
 - Relevance: its names, pronouns and phrases belong to this story.
 - Logic: it could follow from what happened.
-
-In the scale sheet, put one number under "score":
-
+"""
+_SCORES = """\
 0  Bad       It makes no sense, and has nothing to do with the story.
 1  Relevant  Part of it has to do with the story.
 2  Good      It has much to do with the story.
 3  Perfect   It is well written, belongs to the story and follows from it.
-
-In the pairs sheet, put one of these under "choice": A, B, both good, both bad.
-
-Leave the "item" column as it is. Save each sheet as CSV or as an Excel workbook (.xlsx).
 """
-
-log = logging.getLogger(__name__)
-
-LEVELS = ("Bad (0)", "Relevant (1)", "Good (2)", "Perfect (3)")
-TIES = ("both good", "both bad")
+_SCALE = Question(
+    "You get the start of a story, and an ending that was written as its last sentence. Judge "
+    f"three things:\n\n{_CRITERIA}\nGive the ending one score:\n\n{_SCORES}",
+    ("story", "ending"),
+    {"score": whole_number_column("score", 0, len(LEVELS) - 1)},
+)
+_PAIR = Question(
+    "You get the start of a story, and two endings that were written as its last sentence. Judge "
+    f"three things in each:\n\n{_CRITERIA}\nChoose the better ending. If neither is better, say "
+    "whether both are good or both are bad.\n",
+    ("story", "ending A", "ending B"),
+    {"choice": choice_column(("A", "B", *TIES))},
+)
 
 
 @dataclass(frozen=True)
@@ -47,76 +49,96 @@ class Item:
 
     rater: int
     story: int
-    stages: tuple[Stage, ...]
-    """On a scale sheet, the stages that wrote this ending. In a pair, those that wrote A and B."""
+    sources: Annotated[tuple[str, ...], Field(validation_alias=AliasChoices("sources", "stages"))]
+    """On a scale sheet, the source of each sample that gave this ending. In a pair, the sources of
+    A and B. A key of format 1 calls them `stages`."""
+    ending: int = 0
+    """Which of the story's different endings a scale sheet shows."""
 
 
-@dataclass(frozen=True)
-class Key:
-    """The study's `key.json`, which says which model wrote each item.
-
-    Item names are unique across the sheets, so that files can be renamed or merged.
-    """
+@dataclass(frozen=True, kw_only=True)
+class Key(StudyKey):
+    """The key of a study of endings."""
 
     raters: int
+    sources: tuple[str, ...] = STAGES
     scale: dict[str, Item]
     pairs: dict[str, Item]
-    format: int = 1
+
+    def __post_init__(self) -> None:
+        items = (self.scale | self.pairs).values()
+        if not {source for item in items for source in item.sources} <= set(self.sources):
+            raise ValueError("An item has an unknown source.")
 
     @property
-    def questions(self) -> dict[str, Columns]:
-        scale: Columns = {"score": partial(parse_whole_number, "score", 0, len(LEVELS) - 1)}
-        pairs: Columns = {"choice": partial(parse_choice, ("A", "B", *TIES))}
-        return dict.fromkeys(self.scale, scale) | dict.fromkeys(self.pairs, pairs)
+    def questions(self) -> dict[str, Question]:
+        return dict.fromkeys(self.scale, _SCALE) | dict.fromkeys(self.pairs, _PAIR)
 
-
-def create_ending_study(
-    run: EndingRun, folder: Path, data: str | Path | None, stories: int, raters: int, seed: int
-) -> None:
-    """Has both stages end random test stories, or contexts from `data`, and writes the sheets."""
-    models = {stage: EndingModel(run, stage) for stage in STAGES}
-    if data is None:
-        pool = list(dict.fromkeys(tuple(story[:-1]) for story in run.held_out("test")))
-    else:
-        pool = list(dict.fromkeys(story.sentences for story in read_stories(data)))
-    if len(pool) < stories:
-        log.warning(f"There are only {len(pool)} different stories, so the study has that many.")
-    contexts = random.Random(seed).sample(pool, min(stories, len(pool)))
-    endings = {stage: model.write(contexts) for stage, model in models.items()}
-    write_study(folder, [" ".join(context) for context in contexts], endings, raters, seed)
+    @property
+    def subjects(self) -> dict[str, Hashable]:
+        singles = {name: (it.story, it.sources, it.ending) for name, it in self.scale.items()}
+        return {**singles, **{name: item.story for name, item in self.pairs.items()}}
 
 
 def write_study(
     folder: Path,
     contexts: Sequence[str],
-    endings: Mapping[Stage, Sequence[str]],
+    endings: Mapping[str, Sequence[Sequence[str]]],
     raters: int,
     seed: int,
 ) -> None:
-    texts = (text for stage in STAGES for text in endings[stage])
-    (rng, prefix), key = study_rng(seed, raters, *contexts, *texts), Key(raters, {}, {})
+    """Writes the sheets and the key. `endings` has each source's samples for each context.
+
+    There are pairs sheets when two sources wrote one ending each.
+    """
+    texts = [text for stories in endings.values() for samples in stories for text in samples]
+    rng, prefix = study_rng(seed, raters, *contexts, *texts)
+    key = Key(raters=raters, sources=tuple(endings), scale={}, pairs={})
+    has_pairs = len(endings) == 2 and all(len(s) == 1 for each in endings.values() for s in each)
     for rater in range(1, raters + 1):
-        singles, pairs = list[Item](), list[Item]()
+        singles, pairs = list[tuple[Item, list[str]]](), list[tuple[Item, list[str]]]()
         for story in rng.sample(range(len(contexts)), len(contexts)):
-            # An ending that both wrote is rated once. Sides alternate, so each model is A as often.
-            same = len({endings[stage][story] for stage in STAGES}) == 1
-            authors = [STAGES] if same else [(stage,) for stage in STAGES]
-            singles += [Item(rater, story, stages) for stages in authors]
-            pairs.append(Item(rater, story, STAGES[:: 1 if (len(pairs) + rater) % 2 else -1]))
-        for kind, items, by_name, header in (
-            ("scale", singles, key.scale, ["ending", "score"]),
-            ("pairs", pairs, key.pairs, ["ending A", "ending B", "choice"]),
-        ):
-            rows = [["item", "story", *header]]
-            for number, item in enumerate(rng.sample(items, len(items)), start=1):
+            for number, (ending, sources) in enumerate(_sources_by_ending(endings, story).items()):
+                singles.append((Item(rater, story, sources, number), [ending]))
+            if has_pairs:  # sides alternate, so that each source is A as often as B
+                sides = key.sources[:: 1 if (len(pairs) + rater) % 2 else -1]
+                pairs.append((Item(rater, story, sides), [endings[s][story][0] for s in sides]))
+        sheets = [("scale", _SCALE, singles, key.scale), ("pairs", _PAIR, pairs, key.pairs)]
+        for kind, question, items, by_name in sheets[: 1 + has_pairs]:
+            rows = [["item", *question.shown, *question.columns]]
+            for number, (item, offered) in enumerate(rng.sample(items, len(items)), start=1):
                 by_name[name := f"{prefix}-R{rater}-{kind[0].upper()}{number:03d}"] = item
-                shown = [endings[stage][item.story] for stage in item.stages[: len(header) - 1]]
-                rows.append([name, *map(_escape_formula, [contexts[item.story], *shown]), ""])
+                shown = [contexts[item.story], *offered]
+                rows.append([name, *map(escape_formula, shown), ""])
+                if rater == 1:
+                    key.texts[name] = dict(zip(question.shown, shown, strict=True))
             write_csv(folder / "sheets" / f"rater-{rater}-{kind}.csv", rows)
-    write_atomically(folder / "sheets" / "instructions.txt", _INSTRUCTIONS)
+    write_atomically(folder / "sheets" / "instructions.txt", _instructions(has_pairs))
     save_key(folder, key)
 
 
-def _escape_formula(cell: str) -> str:
-    """Prefixes a quote to a cell that a spreadsheet would otherwise run as a formula."""
-    return f"'{cell}" if cell.startswith(tuple("=+-@＝＋－＠")) else cell
+def _sources_by_ending(
+    endings: Mapping[str, Sequence[Sequence[str]]], story: int
+) -> dict[str, tuple[str, ...]]:
+    """Groups a story's samples by their text, so that an ending is rated once."""
+    sources: dict[str, tuple[str, ...]] = defaultdict(tuple)
+    for source, stories in endings.items():
+        for ending in stories[story]:
+            sources[ending] += (source,)
+    return sources
+
+
+def _instructions(has_pairs: bool) -> str:
+    order = "do the scale sheet first" if has_pairs else "rate each row on its own"
+    pairs = 'In the pairs sheet, put one of these under "choice": A, B, both good, both bad.\n\n'
+    return f"""\
+Each row has the start of a story and what a program wrote as its last sentence. Work alone, and
+{order}. Judge three things:
+
+{_CRITERIA}
+In the scale sheet, put one number under "score":
+
+{_SCORES}
+{pairs if has_pairs else ""}\
+Leave the "item" column as it is. Save each sheet as CSV or as an Excel workbook (.xlsx).
+"""

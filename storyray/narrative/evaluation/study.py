@@ -3,16 +3,16 @@
 import logging
 import random
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from itertools import combinations
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 from storyray.evaluation.estimates import NON_NEGATIVE, Estimate, Limits
-from storyray.evaluation.study_answers import Columns, parse_whole_number, parse_word
+from storyray.evaluation.study_key import StudyKey
+from storyray.evaluation.study_questions import Answer, Question, whole_number_column, word_column
 from storyray.evaluation.study_sheets import save_key, study_rng, write_csv
 from storyray.evaluation.tables import Measure, Rows, format_p_value
 from storyray.narrative.corpus import Stories
@@ -27,16 +27,27 @@ PER_RATER = 2
 """The number of stories that each rater gets from each source."""
 
 _SCALES: dict[str, Limits] = {"edits": NON_NEGATIVE, "interest": (1, 5)}
-_INSTRUCTIONS = """\
-Each row is a story, with one event to a line. Work alone, and fill three cells for each:
-
+_COLUMNS = """\
 edits     How many changes would make the story coherent? Moving, deleting or adding one event is
           one change. Put 0 if it needs none.
 interest  From 1 (not at all interesting) to 5 (very interesting).
 topic     The one word that best says what the story is about.
+"""
+_INSTRUCTIONS = f"""\
+Each row is a story, with one event to a line. Work alone, and fill three cells for each:
 
+{_COLUMNS}
 Leave the "item" column as it is. Save the sheet as CSV UTF-8 or as an Excel workbook (.xlsx).
 """
+_QUESTION = Question(
+    f"You get a story, with one event to a line. Answer three things about it:\n\n{_COLUMNS}",
+    ("story",),
+    {
+        "edits": whole_number_column("number of edits", 0, 999),
+        "interest": whole_number_column("interest", 1, 5),
+        "topic": word_column(),
+    },
+)
 
 
 @dataclass(frozen=True)
@@ -48,21 +59,19 @@ class Narration:
     story: int
 
 
-@dataclass(frozen=True)
-class NarrativeKey:
-    """The answer key, which says which story each item of the sheets is."""
+@dataclass(frozen=True, kw_only=True)
+class NarrativeKey(StudyKey):
+    """The key of a study of narratives."""
 
     narrations: dict[str, Narration]
-    format: int = 1
 
     @property
-    def questions(self) -> dict[str, Columns]:
-        columns: Columns = {
-            "edits": partial(parse_whole_number, "number of edits", 0, 999),
-            "interest": partial(parse_whole_number, "interest", 1, 5),
-            "topic": parse_word,
-        }
-        return dict.fromkeys(self.narrations, columns)
+    def questions(self) -> dict[str, Question]:
+        return dict.fromkeys(self.narrations, _QUESTION)
+
+    @property
+    def subjects(self) -> dict[str, Hashable]:
+        return {name: (item.source, item.story) for name, item in self.narrations.items()}
 
 
 def create_narrative_study(
@@ -87,30 +96,31 @@ def write_narrative_study(
 ) -> None:
     """Writes the sheets. Each rater gets two stories from each source, in rotation."""
     texts = (text for pool in stories.values() for story in pool for text in story)
-    (rng, mark), key = study_rng(seed, raters, *texts), NarrativeKey({})
+    (rng, mark), key = study_rng(seed, raters, *texts), NarrativeKey(narrations={})
     for rater in range(1, raters + 1):
         items = [
             Narration(rater, source, (PER_RATER * (rater - 1) + turn) % len(pool))
             for source, pool in stories.items()
             for turn in range(min(PER_RATER, len(pool)))
         ]
-        rows = [["item", "story", *_SCALES, "topic"]]
+        rows = [["item", *_QUESTION.shown, *_QUESTION.columns]]
         for number, item in enumerate(rng.sample(items, len(items)), start=1):
             key.narrations[name := f"{mark}-R{rater}-N{number:03d}"] = item
             # The numbers help in counting edits, and no cell then starts as a formula does.
             events = enumerate(stories[item.source][item.story], start=1)
-            rows.append([name, "\n".join(f"{n}. {text}" for n, text in events), "", "", ""])
+            key.texts[name] = {"story": "\n".join(f"{n}. {text}" for n, text in events)}
+            rows.append([name, key.texts[name]["story"], "", "", ""])
         write_csv(folder / "sheets" / f"rater-{rater}.csv", rows)
     write_atomically(folder / "sheets" / "instructions.txt", _INSTRUCTIONS)
     save_key(folder, key)
 
 
-def score_narratives(key: NarrativeKey, answers: Mapping[tuple[str, str], str]) -> dict[str, Any]:
+def score_narratives(key: NarrativeKey, answers: Sequence[Answer]) -> dict[str, Any]:
     """Scores the answers. Ratings are averaged within a story first, as several raters saw each."""
     ratings: dict[tuple[str, str], dict[int, list[str]]] = defaultdict(lambda: defaultdict(list))
-    for (name, column), answer in answers.items():
-        item = key.narrations[name]
-        ratings[item.source, column][item.story].append(answer)
+    for answer in answers:
+        item = key.narrations[answer.item]
+        ratings[item.source, answer.column][item.story].append(answer.value)
     means = {
         (source, scale): [fmean(map(int, story)) for story in ratings[source, scale].values()]
         for source in SOURCES
@@ -129,9 +139,7 @@ def score_narratives(key: NarrativeKey, answers: Mapping[tuple[str, str], str]) 
         }
         for source in SOURCES[:-1]
     }
-    answered = len({name for name, _ in answers})
-    blank = len(key.narrations) - answered
-    return {"answered": answered, "blank": blank, "sources": sources, "agent_less": differences}
+    return {"sources": sources, "agent_less": differences}
 
 
 def _summary(means: Sequence[float], limits: Limits) -> dict[str, Any] | None:
