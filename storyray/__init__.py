@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from storyray.api.generate import generate as generate
     from storyray.api.generate import load as load
     from storyray.api.narrate import narrate as narrate
+    from storyray.api.reward import fit_reward as fit_reward
+    from storyray.api.score import score as score
     from storyray.api.study import create_study as create_study
     from storyray.api.study import score_study as score_study
     from storyray.api.train import train as train
@@ -51,11 +53,13 @@ _MODULES = {
     "doctor": "api.cluster",
     "evaluate": "api.evaluate",
     "export": "api.export",
+    "fit_reward": "api.reward",
     "generate": "api.generate",
     "load": "api.generate",
     "narrate": "api.narrate",
     "read_stories": "data.reading",
     "report": "api.evaluate",
+    "score": "api.score",
     "score_study": "api.study",
     "train": "api.train",
     "tune": "api.tune",

@@ -105,7 +105,7 @@ def test_only_the_hugging_face_folder_needs_its_extra():
     assert all(inside(name, "models.huggingface") for name in importers("peft", "transformers"))
 
 
-def test_what_opens_a_strangers_run_cannot_reach_its_reward_functions():
-    readers = (f"storyray.api.{name}" for name in ("generate", "narrate", "export", "study"))
+def test_a_command_that_scores_nothing_cannot_reach_a_runs_reward_functions():
+    readers = (f"storyray.api.{name}" for name in ("narrate", "export", "study"))
     papers = (f"storyray.{name}.evaluation" for name in ("endings", "narrative"))
     assert "storyray.rewards.process" not in reachable(*readers, *papers, "storyray.api.evaluate")

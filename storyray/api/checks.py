@@ -17,6 +17,7 @@ from storyray.endings.settings import EndingSettings
 from storyray.narrative.features import load_parser
 from storyray.narrative.settings import NarrativeSettings
 from storyray.rewards.functions import RewardFunctions
+from storyray.rewards.trust import remember_functions
 from storyray.storage import StoragePath
 from storyray.systems.recipes import AnySettings
 from storyray.systems.replacing import is_free
@@ -24,7 +25,7 @@ from storyray.tuning.sweep import Sweep
 
 _SIZE_KEYS = rf".*\.({'|'.join(LIMITS)}|rollouts|credit|replay|width|state|max_events)"
 _MODEL_KEYS = r".*\.(pretrained|lora_rank|encoder|features|max_\w+_tokens)"
-_REWARD_KEYS = r"rewards\..*\.(function|classifier|label)"
+_REWARD_KEYS = r"rewards\..*\.(function|classifier|label|model)"
 
 
 def check_run(
@@ -37,7 +38,7 @@ def check_run(
         check_roles_fit(settings)
     if private or isinstance(settings, NarrativeSettings):  # its replay buffer is local
         check_buffers_fit(settings)
-    RewardFunctions(settings.own_rewards).smoke_test()
+    _check_rewards(settings)
     if not has_trained:  # a fully tuned run resumes without its base model
         _check_models(settings, reuse)
 
@@ -55,12 +56,17 @@ def check_sweep(
         check_roles_fit(sweep.base)
         check_trial_fits(sweep.config.trial.cpus, sweep.config.trial.gpus or 0)
     for settings in sweep.variants(_REWARD_KEYS):
-        RewardFunctions(settings.own_rewards).smoke_test()
+        _check_rewards(settings)
     for settings in sweep.variants(_MODEL_KEYS):
         if not has_trained:
             _check_models(settings, reuse)
         if isinstance(settings, NarrativeSettings) and settings.skipgram.features == "dependencies":
             load_parser()
+
+
+def _check_rewards(settings: AnySettings) -> None:
+    RewardFunctions(settings.own_rewards).smoke_test()
+    remember_functions(settings.own_rewards)
 
 
 def _check_models(settings: AnySettings, reuse: str | Path | None) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from storyray.api.generate import sentences_of
+from storyray.data.sentences import sentences_of
 from storyray.endings.inference import EndingModel
 from storyray.endings.run import EndingRun
 from storyray.errors import StoryrayError

@@ -51,7 +51,7 @@ def train(
     if earlier_record is None or run.unfinished_phases(settings):
         check_run(settings, run.path, address, reuse)
     with (
-        checked_output(run.path, address),
+        checked_output(run.path, address, settings.own_rewards),
         open_for_training(run, settings, data, source) as train_data,
     ):
         if not run.unfinished_phases():

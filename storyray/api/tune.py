@@ -60,7 +60,10 @@ def tune(
     if trials_left(loaded, store):
         check_sweep(loaded, store.folder, address, reuse)
         source = None if reuse is None else RUNS[loaded.base.system].open(reuse)
-    with checked_output(store.folder, address), store.open_for_training(loaded, data, source):
+    with (
+        checked_output(store.folder, address, loaded.base.own_rewards),
+        store.open_for_training(loaded, data, source),
+    ):
         if trials_left(loaded, store):
             _train_and_search(loaded, store, source, address, on_progress)
         result = SweepResult(loaded, store.trials(), store.folder)

@@ -9,8 +9,17 @@ from typing import Annotated, Any
 import typer
 
 import storyray
-from storyray.cli import bench, cluster, evaluation, study
-from storyray.cli.options import Address, AsJson, Data, Overrides, Reuse, RunFolder, TrainingData
+from storyray.cli import bench, cluster, evaluation, rewards, study
+from storyray.cli.options import (
+    Address,
+    AsJson,
+    Data,
+    Overrides,
+    Reuse,
+    RunFolder,
+    TrainingData,
+    TrustFunctions,
+)
 from storyray.cli.output import open_standard_output
 from storyray.cli.progress import ConsoleHandler, resumable, say
 from storyray.cli.tables import print_json, print_results
@@ -26,6 +35,7 @@ app = typer.Typer(
 data_app = typer.Typer(help="Look at story files.", no_args_is_help=True)
 app.add_typer(data_app, name="data")
 app.add_typer(study.app, name="study")
+app.add_typer(rewards.app, name="reward")
 app.add_typer(bench.app, name="bench")
 
 
@@ -110,6 +120,11 @@ def generate(
     top_k: Annotated[int | None, typer.Option(help="Sample from the k likeliest tokens.")] = None,
     top_p: Annotated[float | None, typer.Option(help="Nucleus sampling, with this mass.")] = None,
     seed: Annotated[int, typer.Option(help="The seed for sampling.")] = 0,
+    best_of: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="Sample N endings, and keep what the rewards like best."),
+    ] = None,
+    trust_functions: TrustFunctions = False,
     as_json: AsJson = False,
 ) -> None:
     """Write endings. Without a sampling option, they are the same each time."""
@@ -117,8 +132,9 @@ def generate(
         raise StoryrayError("Give either a context, in quotes, or --input DATA.")
     contexts = [story.sentences for story in storyray.read_stories(source)] if source else context
     sampling = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "seed": seed}
+    choosing: dict[str, Any] = {"best_of": best_of, "trust_functions": trust_functions}
     for completion in storyray.generate(
-        run, contexts or "", stage=stage, count=count, beams=beams, **sampling
+        run, contexts or "", stage=stage, count=count, beams=beams, **sampling, **choosing
     ):
         if as_json:
             print_json(asdict(completion))
@@ -164,6 +180,7 @@ def export(
     print(storyray.export(run, out, stage=stage))
 
 
+app.command()(rewards.score)
 app.command()(evaluation.evaluate)
 app.command()(evaluation.report)
 app.command()(cluster.tune)

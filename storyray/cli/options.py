@@ -18,3 +18,7 @@ Reuse = Annotated[
     str | None, typer.Option("--from", metavar="RUN", help="Take this run's pre-training.")
 ]
 Address = Annotated[str | None, typer.Option(metavar="HOST:PORT", help="Join this Ray cluster.")]
+TrustFunctions = Annotated[
+    bool,
+    typer.Option("--trust-functions", help="Run reward functions that you have not trained with."),
+]

@@ -4,11 +4,13 @@ import logging
 from collections.abc import Generator, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from typing import TypeVar
 
-from storyray.data.story import Story
 from storyray.errors import StoryrayError
 
 log = logging.getLogger(__name__)
+
+Row = TypeVar("Row")
 
 _MIN_ROWS_CHECKED = 10_000
 
@@ -22,16 +24,16 @@ class Incomplete:
 
 
 def leave_out(
-    rows: Iterable[Story | Incomplete],
+    rows: Iterable[Row | Incomplete],
     description: str = "rows that lack a part of their story",
     cure: str = "Correct or delete such rows.",
     max_share: float = 0.05,
-) -> Generator[Story, None, None]:
-    """Yields the stories and counts the other rows. Too many of those suggest a misread file."""
+) -> Generator[Row, None, None]:
+    """Yields the whole rows and counts the others. Too many of those suggest a misread file."""
     first, skipped, total = "", 0, 0
     with suppress(GeneratorExit):  # a caller that has had enough stories still gets the count
         for total, row in enumerate(rows, start=1):
-            if isinstance(row, Story):
+            if not isinstance(row, Incomplete):
                 yield row
                 continue
             first, skipped = first or row.problem, skipped + 1

@@ -1,11 +1,12 @@
 """Splits running text into sentences."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
-from storyray.data.story import MAX_SENTENCE_CHARACTERS
+from storyray.data.story import MAX_SENTENCE_CHARACTERS, Story, clean
 
 SentenceSplitter = Callable[[str], list[str]]
+Context = str | Sequence[str]
 
 _TITLES = "mr|mrs|ms|dr|prof|sgt|capt|lt|gen|rev|fr|mt|vs|e\\.g|i\\.e"
 # These can also close a sentence, which a capital letter after them shows.
@@ -85,3 +86,12 @@ def _ends_sentence(before: str, after: str) -> bool:
     if _EXCLAIMED.search(before):
         return not (after[:1].islower() or _SPEECH_TAG.match(after))
     return True
+
+
+def sentences_of(context: Context, origin: str) -> list[str]:
+    """Returns a context as clean, checked sentences. `origin` names it in errors."""
+    if isinstance(context, str):
+        sentences = split_text(clean(context, origin))
+    else:
+        sentences = [text for sentence in context if (text := clean(sentence, origin))]
+    return list(Story(tuple(sentences), origin).sentences)

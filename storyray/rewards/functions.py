@@ -1,16 +1,15 @@
-"""The user's own rewards, for either system. They run the user's code, so only training may."""
+"""The user's own rewards, for either system: functions, classifiers and reward models."""
 
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 
 import torch
 from torch import Tensor
 
 from storyray.config.rewards import EndingReward, Reward
 from storyray.errors import StoryrayError
+from storyray.rewards.models import RewardFunction, load_reward_model
 from storyray.rewards.process import FunctionProcess, closing_functions
-
-RewardFunction = Callable[[Sequence[str], Sequence[str]], list[float]]
-"""Takes parallel lists of contexts and endings, and returns a score for each pair."""
 
 _PROBES = {
     "Mia had lost her cat.": "She found her cat at last.",
@@ -19,10 +18,19 @@ _PROBES = {
 
 
 class RewardFunctions:
-    """Scores texts. Each reward loads on first use, so that its errors reach that caller."""
+    """Scores endings. Each reward loads on first use, so that its errors reach that caller.
 
-    def __init__(self, rewards: Mapping[str, Reward], device: torch.device | str = "cpu") -> None:
-        self.rewards, self._device = rewards, torch.device(device)
+    It runs whatever function `rewards` name. `folders` says where to import a function from, if not
+    from the working folder.
+    """
+
+    def __init__(
+        self,
+        rewards: Mapping[str, Reward],
+        device: torch.device | str = "cpu",
+        folders: Mapping[str, Path] = {},
+    ) -> None:
+        self.rewards, self._device, self._folders = rewards, torch.device(device), folders
         self._loaded: dict[str, RewardFunction] = {}
 
     def score(self, name: str, contexts: Sequence[str], endings: Sequence[str]) -> Tensor:
@@ -36,8 +44,7 @@ class RewardFunctions:
                 raise StoryrayError("It gave a score that is not finite.")
         except StoryrayError as error:
             self._loaded.pop(name, None)
-            source = reward.function or reward.classifier
-            raise StoryrayError(f"The reward '{name}' ({source}) failed. {error}") from None
+            raise StoryrayError(f"The reward '{name}' ({reward.source}) failed. {error}") from None
         return scores
 
     def smoke_test(self) -> None:
@@ -48,6 +55,8 @@ class RewardFunctions:
                 del self._loaded[name]
 
     def _load(self, reward: Reward) -> RewardFunction:
+        if isinstance(reward, EndingReward) and reward.model is not None:
+            return load_reward_model(reward.model, self._device)
         score_texts = self._load_for_texts(reward)
         if isinstance(reward, EndingReward) and reward.reads == "story":
             return lambda *parts: score_texts(list(map(" ".join, zip(*parts, strict=True))))
@@ -55,7 +64,8 @@ class RewardFunctions:
 
     def _load_for_texts(self, reward: Reward) -> Callable[[Sequence[str]], list[float]]:
         if reward.function is not None:
-            return FunctionProcess(reward.function, reward.timeout)
+            folder = self._folders.get(reward.function)
+            return FunctionProcess(reward.function, reward.timeout, folder)
         from storyray.models.huggingface.text_models import Classifier
 
         assert reward.classifier is not None

@@ -27,14 +27,15 @@ def closing_functions() -> Iterator[None]:
 
 
 class FunctionProcess:
-    def __init__(self, name: str, timeout: float) -> None:
-        """`name` is `module:name`, of a module that is installed or in the working folder."""
-        path = [str(Path.cwd()), *sys.path]
+    def __init__(self, name: str, timeout: float, folder: Path | None = None) -> None:
+        """`name` is `module:name`, of a module that is installed or in the working `folder`."""
+        path = [str(folder or Path.cwd()), *sys.path]
         command = [sys.executable, "-P", host.__file__, json.dumps([name, timeout, path])]
         if os.name == "posix":
             command = [sys.executable, "-P", supervisor.__file__, *command]
         self._process = subprocess.Popen(
             command,
+            cwd=folder,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             encoding="utf-8",

@@ -9,7 +9,7 @@ from storyray.config.settings import Settings
 from storyray.runs.files import write_atomically, write_json
 from storyray.runs.run import Run
 
-_MODEL_SETTINGS = ("pretrained", "encoder", "classifier")
+_MODEL_SETTINGS = ("pretrained", "encoder", "classifier", "model")
 
 
 def public_settings(run: Run[Any, Any]) -> Settings:

@@ -83,6 +83,11 @@ class Run(ABC, Generic[S, TrainData]):
         """The version of the measure that chooses the model to keep."""
         return Versions.of(self.record).metric_version
 
+    @property
+    def reward_digests(self) -> dict[str, str]:
+        """The SHA-256 of each reward model that was bundled or in a folder when the run began."""
+        return dict(self.record.get("reward_models", {}))
+
     def require_not_export(self) -> Self:
         if self.record.get("export"):
             raise StoryrayError(

@@ -20,6 +20,7 @@ from storyray.config.loading import flatten, to_yaml
 from storyray.config.settings import Settings, is_operational
 from storyray.data.preparation import Stories, load_stories
 from storyray.errors import StoryrayError
+from storyray.rewards.models import describe_changed_weights, model_digests
 from storyray.runs.files import copy_file, write_atomically, write_json
 from storyray.runs.lock import InUse, is_vacant, locked
 from storyray.runs.run import Run, S, TrainData, system_of
@@ -71,7 +72,7 @@ def open_for_training(
             if run.exists:
                 _update_settings(run, settings)
             else:
-                _create(run, settings, source, _record(data, stories, source, versions))
+                _create(run, settings, source, _record(settings, data, stories, source, versions))
         yield train_data
 
 
@@ -142,7 +143,7 @@ def _folder_conflict(
 ) -> str | None:
     """Says why the folder can be neither resumed nor used for a new run, if that is so."""
     if not run.exists:
-        problem = f"{run.path} is not a run and is not empty. Choose another --out."
+        problem: str | None = f"{run.path} is not a run and is not empty. Choose another --out."
         return None if is_vacant(run.path) else problem
     if (system := system_of(run.path)) != settings.system:
         return f"{run.path} is a run of the {system} system. Choose another --out."
@@ -159,7 +160,8 @@ def _folder_conflict(
     if done:  # the validation scores that choose the best model must stay comparable
         free.discard("decoding.guidance")
     if not (lines := [line for key, line in changed.items() if key not in free]):
-        return None
+        problem = describe_changed_weights(run.reward_digests, model_digests(settings.own_rewards))
+        return problem and f"{run.path} {problem}"
     cure = "Use its settings to resume it, or another --out (with --from to reuse its models)."
     return "\n".join([f"{run.path} holds a run with other settings:", *lines, cure])
 
@@ -201,7 +203,11 @@ def _copy_pretraining(run: Run[S, TrainData], settings: S, source: Run[S, TrainD
 
 
 def _record(
-    data: str | StoragePath, stories: Stories, source: Run[S, TrainData] | None, versions: Versions
+    settings: S,
+    data: str | StoragePath,
+    stories: Stories,
+    source: Run[S, TrainData] | None,
+    versions: Versions,
 ) -> dict[str, Any]:
     return {
         "format": FORMAT,
@@ -217,6 +223,7 @@ def _record(
             "stories": len(stories),
             "sha256": stories.fingerprint,
         },
+        "reward_models": model_digests(settings.own_rewards),
         "from": None if source is None else source.path.name,
         "from_path": None if source is None else str(source.path),
         "created": datetime.now(UTC).isoformat(),

@@ -14,6 +14,7 @@ from storyray.config.loading import fill_in, flatten
 from storyray.config.settings import is_operational
 from storyray.data.preparation import Stories, load_stories
 from storyray.errors import StoryrayError
+from storyray.rewards.models import describe_changed_weights, model_digests
 from storyray.runs.files import read_json, read_text, write_atomically, write_json
 from storyray.runs.lock import is_vacant, locked
 from storyray.runs.run import Run
@@ -145,6 +146,7 @@ class SweepStore:
             write_atomically(self.folder / "data" / ".rayignore", "*\n")
         data_record = {"source": public_name(data), "sha256": stories.fingerprint}
         record = earlier or {"format": FORMAT, **asdict(new_versions(source))}
+        record.setdefault("reward_models", _reward_digests(sweep))
         write_json(file, record | {"data": data_record, "sweep": _definition(sweep)})
 
     @contextmanager
@@ -158,6 +160,9 @@ class SweepStore:
         """Loads the stories, and refuses a command that differs from the `earlier` record."""
         if earlier is not None:
             self._require_same(earlier, _definition(sweep))
+            before = earlier.get("reward_models", {})
+            if problem := describe_changed_weights(before, _reward_digests(sweep)):
+                raise FolderMismatch(f"{self.folder} {problem}")
         versions = new_versions(source, None if earlier is None else Versions.of(earlier))
         with load_stories(data, sweep.base.data, versions.data_rules) as stories:
             if earlier is not None and earlier["data"]["sha256"] != stories.fingerprint:
@@ -182,6 +187,12 @@ class SweepStore:
 
 def _is_free_to_change(key: str) -> bool:
     return is_operational(key) or key.startswith(("budget.", "trial.", "asha."))
+
+
+def _reward_digests(sweep: Sweep) -> dict[str, str]:
+    """Returns the digests of the reward models that any trial can use, by their folders."""
+    variants = sweep.variants(r"rewards\..*\.(classifier|model)")
+    return model_digests({r.source: r for each in variants for r in each.own_rewards.values()})
 
 
 def _definition(sweep: Sweep) -> dict[str, Any]:

@@ -73,6 +73,8 @@ def test_the_paper_recipe_writes_lower_case_words_and_never_unk(tmp_path):
         ({"count": 0}, "from 1"),
         ({"beams": 10**6}, "from 1"),
         ({"beams": 2, "top_k": 3}, "does not sample"),
+        ({"beams": 2, "best_of": 3}, "does not sample"),
+        ({"count": 4, "best_of": 3}, "Best-of must be from 4"),
         ({"contexts": "  "}, "Context 1: the story is empty"),
     ],
 )

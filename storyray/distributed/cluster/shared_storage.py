@@ -1,4 +1,4 @@
-"""Refuses, before any work, an --out that would be lost or that the cluster cannot share."""
+"""Refuses, before any work, an --out that would be lost, and folders that a node cannot see."""
 
 import uuid
 from pathlib import Path
@@ -38,6 +38,15 @@ def require_shared(folder: StoragePath) -> None:
         )
 
 
+def require_readable(folder: Path) -> None:
+    """Raises unless every live node has a reward model's `folder`, as a scorer may be on any."""
+    if addresses := _nodes_missing(folder, list(live_nodes().values())):
+        raise StoryrayError(
+            f"The node at {', '.join(addresses)} cannot see the reward in {folder}. Put it on a "
+            "shared mount, or at the same path on every node."
+        )
+
+
 def _nodes_without(folder: Path, nodes: list[dict[str, Any]]) -> list[str]:
     marker = folder / f".storyray-{uuid.uuid4().hex}"
     try:
@@ -45,16 +54,20 @@ def _nodes_without(folder: Path, nodes: list[dict[str, Any]]) -> list[str]:
     except OSError as error:
         raise StoryrayError(f"Cannot write to {folder}: {error.strerror}. {_CURE}") from None
     try:
-        probe: Any = ray.remote(lambda: marker.exists())  # a lambda, so that nodes import nothing
-        probes = [probe.options(**on_node(node["NodeID"])).remote() for node in nodes]
-        answered, _ = ray.wait(probes, num_returns=len(probes), timeout=_PROBE_TIMEOUT)
-        return [
-            node["NodeManagerAddress"]
-            for node, each in zip(nodes, probes, strict=True)
-            if each in answered and not ray.get(each)
-        ]
+        return _nodes_missing(marker, nodes)
     finally:
         marker.unlink()
+
+
+def _nodes_missing(path: Path, nodes: list[dict[str, Any]]) -> list[str]:
+    probe: Any = ray.remote(lambda: path.exists())  # a lambda, so that nodes import nothing
+    probes = [probe.options(**on_node(node["NodeID"])).remote() for node in nodes]
+    answered, _ = ray.wait(probes, num_returns=len(probes), timeout=_PROBE_TIMEOUT)
+    return [
+        node["NodeManagerAddress"]
+        for node, each in zip(nodes, probes, strict=True)
+        if each in answered and not ray.get(each)
+    ]
 
 
 def _is_network_mount(folder: Path) -> bool:

@@ -1,0 +1,50 @@
+"""`storyray score`. It starts no Ray and unpickles nothing."""
+
+from collections.abc import Iterable, Iterator
+
+from storyray.config.loading import parse_override
+from storyray.data.reading import read_whole_stories
+from storyray.data.sentences import Context, sentences_of
+from storyray.endings.inference import Sentences
+from storyray.endings.run import EndingRun
+from storyray.endings.scoring import EndingScorer, Score
+from storyray.errors import StoryrayError
+from storyray.storage import StoragePath
+
+
+def score(
+    run: str | StoragePath,
+    data: str | StoragePath | Iterable[Context],
+    overrides: Iterable[str] = (),
+    *,
+    stage: str | None = None,
+    trust_functions: bool = False,
+) -> Iterator[Score]:
+    """Yields what the rewards of a run or an export give the ending of each story.
+
+    `data` names stories as for `train`, or holds them, each as a text or a list of sentences.
+    `overrides` are `rewards.NAME.KEY=value` strings that add, change or remove rewards.
+    `trust_functions` runs the run's reward functions even if you have not trained with them.
+    """
+    opened, changes = EndingRun.open(run), dict(map(parse_override, overrides))
+    if others := [key for key in changes if key.partition(".")[0] != "rewards"]:
+        raise StoryrayError(f"`score` can change only the rewards, and not {others[0]}.")
+    scorer = EndingScorer(opened, stage, trust_functions, changes)
+    return scorer.score(_read(data) if isinstance(data, str | StoragePath) else _checked(data))
+
+
+def _read(data: str | StoragePath) -> Iterator[Sentences]:
+    for story in read_whole_stories(data):
+        if story.candidates:
+            raise StoryrayError(
+                f"{story.origin}: this is a Story Cloze item, which has two endings. Save each as "
+                "a story of its own, or give the file to `evaluate --cloze`."
+            )
+        yield story.sentences
+
+
+def _checked(stories: Iterable[Context]) -> Iterator[Sentences]:
+    for number, story in enumerate(stories, start=1):
+        if len(sentences := sentences_of(story, f"Story {number}")) < 2:
+            raise StoryrayError(f"Story {number} has one sentence, and needs a context as well.")
+        yield sentences
