@@ -8,10 +8,10 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from storyray.api.generate import Options
 from storyray.endings.evaluation.study_scores import score_endings
 from storyray.endings.evaluation.study_sheets import Key, write_study
 from storyray.endings.evaluation.study_sources import choose_contexts, name_sources
+from storyray.endings.options import Options
 from storyray.endings.run import EndingRun
 from storyray.errors import StoryrayError
 from storyray.evaluation import study_journal
