@@ -13,6 +13,7 @@ from storyray.data.reading import as_text, read_files
 from storyray.data.sentences import split_text
 from storyray.errors import StoryrayError
 from storyray.rewards.ratings import RatedEnding
+from storyray.storage import public_name
 
 Fields = Sequence[tuple[str, Any]]
 
@@ -24,10 +25,12 @@ _LAYOUT = Layout.of(_COLUMNS[:2], origin="")
 _NUMBER = re.compile(r"[+-]?(\d{1,9}(\.\d*|,(?!\d{3}$)\d+)?|\.\d+)([eE](-\d+|\+?0*\d))?")
 
 
-def read_ratings(data: str) -> Iterator[RatedEnding]:
-    """Yields the ratings of a file or a folder. A few rows that lack a part are left out."""
+def read_ratings(data: str) -> list[RatedEnding]:
+    """Returns the ratings of a file or a folder. A few rows that lack a part are left out."""
     rows = (row for _, row in read_files(data, (*_JSON, *_TABLES), _read_file))
-    return leave_out(rows, "rows that lack a context, an ending or a rating")
+    if not (ratings := list(leave_out(rows, "rows that lack a context, an ending or a rating"))):
+        raise StoryrayError(f"{public_name(data)}: it holds no ratings.")
+    return ratings
 
 
 def _read_file(stream: Any, name: str) -> Iterator[RatedEnding | Incomplete]:

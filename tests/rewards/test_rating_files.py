@@ -13,7 +13,7 @@ RATED = RatedEnding(**ROW)
 
 def read(tmp_path, name, text):
     (tmp_path / name).write_text(text, "utf-8")
-    return list(read_ratings(str(tmp_path / name)))
+    return read_ratings(str(tmp_path / name))
 
 
 @pytest.mark.parametrize(
@@ -55,6 +55,7 @@ def test_zero_is_a_rating_and_a_row_without_one_is_counted(tmp_path, caplog):
         ("a.csv", "context,ending,rating\nA b.,C d.,2,5", "4 cells under 3 columns"),
         ("a.csv", "context,ending,rating,Rating\nA b.,C d.,2,3", "two columns named rating"),
         ("a.csv", "A b.,C d.,2", "no header"),
+        ("a.jsonl", "", "holds no ratings"),
         ("a.pdf", "", "cannot read ratings from .pdf"),
     ],
 )
