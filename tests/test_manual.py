@@ -13,6 +13,7 @@ import pytest
 import typer
 
 import storyray.api.checks
+import storyray.api.reward
 import storyray.api.train
 from storyray.cli import evaluation
 from storyray.cli.main import app
@@ -23,6 +24,7 @@ from storyray.systems.local_training import train_in_process
 from storyray.systems.recipes import bundled_recipes, load_settings
 from storyray.tuning.sweep import load_sweep
 from tests.local import TINY, TINY_NARRATIVE
+from tests.rewards.test_models import write_ratings
 from tests.scripts import write_scripts
 
 ROOT = Path(__file__).parents[1]
@@ -87,7 +89,9 @@ def reader(tmp_path, hub, monkeypatch):
     monkeypatch.setattr(session, "connect", lambda *arguments: contextlib.nullcontext())
     monkeypatch.setattr(storyray.api.checks, "check_roles_fit", lambda settings: None)
     monkeypatch.setattr(evaluation, "DEFAULT_JUDGE", str(hub / "llama"))
+    monkeypatch.setattr(storyray.api.reward, "DEFAULT_BASE", str(hub / "llama"))
     monkeypatch.chdir(tmp_path)
+    write_ratings(Path("ratings.jsonl"), sample_stories(12))
     stories = [story.sentences[-5:] for story in sample_stories(400) if len(story.sentences) > 4]
     items = [[*story, other[-1], 1] for story, other in zip(stories[-9:], stories, strict=False)]
     five = [f"sentence{n}" for n in range(1, 6)]

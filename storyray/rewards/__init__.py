@@ -1,1 +1,1 @@
-"""Scores for text: users' functions, classifiers and the language-model judge."""
+"""Scores for text: users' functions, classifiers, reward models and the language-model judge."""
