@@ -68,7 +68,7 @@ def test_every_command_parses_and_its_settings_load(page, tmp_path):
 
 @pytest.fixture
 def reader(tmp_path, hub, monkeypatch):
-    def shrunk(recipe, overrides):
+    def shrunk(recipe, overrides, run_format):
         wanted = load_settings(recipe, overrides)
         if wanted.system == "narrative":
             return load_settings(recipe, [*overrides, *TINY_NARRATIVE])

@@ -1,7 +1,9 @@
 """`rewards.NAME.model`, and `reward fit`, which makes such models."""
 
+import csv
 import json
 import shutil
+from collections import Counter
 
 import pytest
 import torch
@@ -200,3 +202,19 @@ def test_a_sweep_is_tied_to_its_rewards_weights(fitted, tmp_path):
     assert not store.would_replace(sweep, "sample", None)
     shutil.copytree(fitted / "distaste", folder, dirs_exist_ok=True)
     assert store.would_replace(sweep, "sample", None)
+
+
+def test_a_reward_is_fitted_to_a_filled_study(tiny, hub, tmp_path):
+    options = {"data": "sample", "stories": 12, "raters": 1, "stages": "mle", "samples": 2}
+    for sheet in storyray.create_study(tiny.path, tmp_path / "study", **options).glob("*.csv"):
+        header, *rows = csv.reader(sheet.read_text("utf-8-sig").splitlines())
+        seen = Counter()
+        for row in rows if header[-1] == "score" else ():
+            seen[story := row[header.index("story")]] += 1
+            row[-1] = seen[story]
+        with sheet.open("w", newline="", encoding="utf-8") as file:
+            csv.writer(file).writerows([header, *rows])
+
+    report = storyray.fit_reward(tmp_path / "study", tmp_path / "out", base=str(hub / "llama"))
+
+    assert (report["stories"], report["endings"], report["model_labelled"]) == (12, 24, False)
