@@ -132,9 +132,9 @@ def generate(
         raise StoryrayError("Give either a context, in quotes, or --input DATA.")
     contexts = [story.sentences for story in storyray.read_stories(source)] if source else context
     sampling = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "seed": seed}
-    choosing: dict[str, Any] = {"best_of": best_of, "trust_functions": trust_functions}
+    options: dict[str, Any] = {**sampling, "count": count, "beams": beams, "best_of": best_of}
     for completion in storyray.generate(
-        run, contexts or "", stage=stage, count=count, beams=beams, **sampling, **choosing
+        run, contexts or "", stage=stage, trust_functions=trust_functions, **options
     ):
         if as_json:
             print_json(asdict(completion))
