@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from storyray.api.reward import fit_reward as fit_reward
     from storyray.api.score import score as score
     from storyray.api.study import create_study as create_study
+    from storyray.api.study import rate_study as rate_study
     from storyray.api.study import score_study as score_study
     from storyray.api.train import train as train
     from storyray.api.tune import tune as tune
@@ -57,6 +58,7 @@ _MODULES = {
     "generate": "api.generate",
     "load": "api.generate",
     "narrate": "api.narrate",
+    "rate_study": "api.study",
     "read_stories": "data.reading",
     "report": "api.evaluate",
     "score": "api.score",

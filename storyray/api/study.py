@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +34,7 @@ from storyray.systems.runs import open_run
 log = logging.getLogger(__name__)
 
 _MAX_RATERS, _MAX_ROWS = 100, 1_000_000
+_MAX_CONCURRENCY, _MAX_RETRIES, _MAX_TIMEOUT = 256, 100, 86_400
 _PUBLISHED_SIZES = {"endings": (100, 3), "narrative": (10, 20)}  # stories and raters
 _KEYS: TypeAdapter[Key | NarrativeKey] = TypeAdapter(Key | NarrativeKey)
 
@@ -92,6 +94,41 @@ def create_study(
         }
         write_study(partial, [" ".join(context) for context in contexts], endings, raters, seed)
     return folder / "sheets"
+
+
+def rate_study(
+    study: str | Path,
+    endpoint: str,
+    model: str,
+    *,
+    concurrency: int = 4,
+    timeout: float = 300,
+    retries: int = 6,
+    api_key_env: str | None = None,
+) -> dict[str, Any]:
+    """Has `model` rate the study, at an `endpoint` that speaks the OpenAI chat protocol.
+
+    Each reply is saved as it comes, and another call goes on from there. `api_key_env` names the
+    environment variable that holds the key. Returns the number of rows that this call `asked`
+    about, how many are `answered` and how many have `bad_replies` in all, and the replies' `file`.
+    """
+    from storyray.evaluation.chat_endpoint import ChatEndpoint
+    from storyray.evaluation.study_rating import rate_with_model
+
+    if not model.strip() or not model.isprintable():
+        raise StoryrayError("--model must be the name that the server has for the model.")
+    if not (
+        1 <= concurrency <= _MAX_CONCURRENCY
+        and 0 <= retries <= _MAX_RETRIES
+        and 0 < timeout <= _MAX_TIMEOUT
+    ):
+        raise StoryrayError(
+            f"The concurrency must be from 1 to {_MAX_CONCURRENCY}, the retries from 0 to "
+            f"{_MAX_RETRIES}, and the timeout above 0 and at most {_MAX_TIMEOUT:,} seconds."
+        )
+    key = load_key(folder := Path(study).expanduser())
+    with closing(ChatEndpoint(endpoint, model, api_key_env, timeout, retries)) as chat:
+        return rate_with_model(folder, key, chat, concurrency)
 
 
 def score_study(

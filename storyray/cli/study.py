@@ -6,6 +6,7 @@ import typer
 
 import storyray
 from storyray.cli.options import AsJson
+from storyray.cli.progress import say
 from storyray.cli.tables import print_json, print_table
 from storyray.data.story import printable
 
@@ -57,6 +58,44 @@ def create(
 
 
 @app.command()
+def rate(
+    folder: Study,
+    endpoint: Annotated[
+        str, typer.Option(metavar="URL", help="An OpenAI-compatible API's base, ending in /v1.")
+    ],
+    model: Annotated[str, typer.Option(metavar="NAME", help="The server's name for the model.")],
+    concurrency: Annotated[int, typer.Option(help="Requests at once.")] = 4,
+    timeout: Annotated[float, typer.Option(help="Seconds to wait for a reply.")] = 300,
+    retries: Annotated[int, typer.Option(help="Further tries after a passing fault.")] = 6,
+    api_key_env: Annotated[
+        str | None,
+        typer.Option(metavar="VARIABLE", help="The environment variable that holds the API key."),
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Have a language model answer the sheets, or resume doing so."""
+    try:
+        counts = storyray.rate_study(
+            folder,
+            endpoint,
+            model,
+            concurrency=concurrency,
+            timeout=timeout,
+            retries=retries,
+            api_key_env=api_key_env,
+        )
+    except KeyboardInterrupt:
+        say("Stopped. The same command goes on from the saved replies.")
+        raise
+    if as_json:
+        print_json(counts)
+        return
+    print(f"{counts['answered']} rows have model-labelled answers, in {counts['file']}.")
+    if bad := counts["bad_replies"]:
+        print(f"{bad} bad replies held no clear answer. The same command asks about those again.")
+
+
+@app.command()
 def score(
     folder: Study,
     sheets: Annotated[
@@ -82,4 +121,4 @@ def score(
     for model, count in metrics["model_labelled"].items():
         print(printable(f"{count} of {metrics['answered']} rows are model-labelled, by {model}."))
     if metrics["bad_replies"]:
-        print(f"{metrics['bad_replies']} replies held no clear answer, and are left out.")
+        print(f"{metrics['bad_replies']} bad replies held no clear answer, and are left out.")
