@@ -123,6 +123,8 @@ def follow(page, skipped=ON_RAY):
             line = " ".join(words)
             if line.startswith(skipped) or ON_RAY[-1] in line or "sweeps/" in line:
                 continue
+            if line.startswith("study rate"):  # it needs a server, which its own tests start
+                continue
             if line.startswith("study score"):
                 rate_everything(Path(words[2], "sheets"))
             expanded = [

@@ -152,7 +152,9 @@ class ChatEndpoint:
                 f"{self._server} {problem} (401). Put the key in an environment variable, and "
                 "name that with --api-key-env."
             ) from None
-        if status in (400, 413, 422):
+        if status in (400, 413, 422) or (
+            status == 500 and "response_format" in error.response.text
+        ):
             raise Refused(fault) from None
         if status in (404, 405, 501):
             raise StoryrayError(

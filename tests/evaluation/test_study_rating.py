@@ -165,9 +165,10 @@ def test_a_server_that_is_not_there_is_not_waited_for(study):
             rate_study(study, f"http://127.0.0.1:{unheard.getsockname()[1]}", "judge", retries=100)
 
 
-@pytest.mark.parametrize("refused", ["temperature", "response_format"])
-def test_an_option_that_the_server_refuses_is_dropped_for_good(study, server, refused):
-    server.respond = lambda request, _: (400, "", {}) if refused in request else by_rule(request)
+@pytest.mark.parametrize(("refused", "status"), [("temperature", 400), ("response_format", 500)])
+def test_an_option_that_the_server_refuses_is_dropped_for_good(study, server, refused, status):
+    refusal = status, f"Unsupported: {refused}", {}
+    server.respond = lambda request, _: refusal if refused in request else by_rule(request)
 
     assert rate_study(study, server.url, "judge", concurrency=1)["answered"] == ROWS
     assert len(server.requests) <= ROWS + 2
