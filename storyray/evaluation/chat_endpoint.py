@@ -74,8 +74,8 @@ class ChatEndpoint:
     ) -> None:
         url = _base_url(url)
         self.model, self._retries, self._key = model, retries, _api_key(url, key_variable)
-        self._server, self._options = urlsplit(url).netloc, _OPTIONS
-        self._was_reached = False
+        self._server, self._was_reached = urlsplit(url).netloc, False
+        self._options: tuple[tuple[str, ...], ...] = _OPTIONS
         self._client = openai.OpenAI(
             base_url=url,
             api_key=self._key or "none",  # the client insists on one

@@ -53,7 +53,8 @@ def read_texts(items: Mapping[str, Question], path: Path) -> dict[str, Texts]:
     for table in _tables(path, _answer_columns(items)):
         names = [plain_name(cell) for cell in next(table)[1]]
         for _, row in table:
-            cells = dict(zip(names, map(str.strip, row), strict=False))
+            tidy = (unicodedata.normalize("NFC", cell).strip() for cell in row)
+            cells = dict(zip(names, tidy, strict=False))
             if question := items.get(item := _plain_cell(cells.get("item", "")).upper()):
                 texts = {c: unescape_formula(cells.get(plain_name(c), "")) for c in question.shown}
                 if all(text and "\ufffd" not in text for text in texts.values()):

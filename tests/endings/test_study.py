@@ -3,6 +3,7 @@
 import csv
 import io
 import shutil
+import unicodedata
 import zipfile
 from collections import Counter
 from pathlib import Path
@@ -219,7 +220,11 @@ def test_the_papers_study_has_the_sheets_of_format_1(tmp_path):
     }
 
 
-@pytest.mark.parametrize("save", [save_csv, save_workbook])
+def save_decomposed(file, rows):
+    save_csv(file, [[unicodedata.normalize("NFD", cell) for cell in row] for row in rows])
+
+
+@pytest.mark.parametrize("save", [save_csv, save_workbook, save_decomposed])
 def test_a_study_of_format_1_is_scored_and_its_texts_come_from_the_sheets(tmp_path, save):
     study = shutil.copytree(FORMAT_1 / "endings", tmp_path / "study")
     fill(study, save)
