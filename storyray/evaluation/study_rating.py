@@ -65,9 +65,10 @@ class _Rating:
         # They are daemons, unlike an executor's threads, so that a second Ctrl-C ends the process.
         finished: list[Event] = []
         try:
-            for _ in range(min(concurrency, self._total)):
-                Thread(target=self._work, args=(done := Event(),), daemon=True).start()
-                finished.append(done)
+            with self._lock:  # no request is sent until every thread can be waited for
+                for _ in range(min(concurrency, self._total)):
+                    Thread(target=self._work, args=(done := Event(),), daemon=True).start()
+                    finished.append(done)
             self._wait_for(finished)
         except KeyboardInterrupt:
             self._stop.set()
