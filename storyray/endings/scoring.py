@@ -64,7 +64,8 @@ class EndingScorer:
         store, settings = run.models, replace(run.settings, changes)
         chosen = store.choose_stage(stage)
         self._data, self._tokenizer = settings.data, run.tokenizer
-        self._device = Hardware.detect().device
+        hardware = Hardware.detect(precision="float32")  # so that machines agree on the scores
+        self._device = hardware.device
         self._weights = {name: r.weight for name, r in settings.rewards.items() if r.weight}
 
         own = {name: r for name, r in settings.own_rewards.items() if r.weight or not only_weighted}
@@ -78,7 +79,7 @@ class EndingScorer:
         _require_the_same_models(run, from_the_run)
         unchecked = [] if trust_functions else [each.function for each in from_the_run.values()]
         folders = {function: trusted_folder(function) for function in unchecked if function}
-        self._functions = RewardFunctions(own, self._device, folders)
+        self._functions = RewardFunctions(own, hardware, folders)
 
         self._discriminator = None
         if store.discriminator_file(chosen).exists():

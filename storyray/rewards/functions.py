@@ -8,6 +8,7 @@ from torch import Tensor
 
 from storyray.config.rewards import EndingReward, Reward
 from storyray.errors import StoryrayError
+from storyray.models.hardware import Hardware
 from storyray.rewards.models import RewardFunction, load_reward_model
 from storyray.rewards.process import FunctionProcess, closing_functions
 
@@ -27,10 +28,11 @@ class RewardFunctions:
     def __init__(
         self,
         rewards: Mapping[str, Reward],
-        device: torch.device | str = "cpu",
+        hardware: Hardware | None = None,
         folders: Mapping[str, Path] = {},
     ) -> None:
-        self.rewards, self._device, self._folders = rewards, torch.device(device), folders
+        self.rewards, self._folders = rewards, folders
+        self._hardware = hardware or Hardware.detect("cpu", "float32")
         self._loaded: dict[str, RewardFunction] = {}
 
     def score(self, name: str, contexts: Sequence[str], endings: Sequence[str]) -> Tensor:
@@ -56,7 +58,7 @@ class RewardFunctions:
 
     def _load(self, reward: Reward) -> RewardFunction:
         if isinstance(reward, EndingReward) and reward.model is not None:
-            return load_reward_model(reward.model, self._device)
+            return load_reward_model(reward.model, self._hardware)
         score_texts = self._load_for_texts(reward)
         if isinstance(reward, EndingReward) and reward.reads == "story":
             return lambda *parts: score_texts(list(map(" ".join, zip(*parts, strict=True))))
@@ -69,4 +71,4 @@ class RewardFunctions:
         from storyray.models.huggingface.text_models import Classifier
 
         assert reward.classifier is not None
-        return Classifier(reward.classifier, reward.label, self._device)
+        return Classifier(reward.classifier, reward.label, self._hardware.device)

@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from storyray.errors import StoryrayError
+from storyray.models.hardware import Hardware
 from storyray.models.weights import weights_digest
 from storyray.rewards.repetition import repetition_features
 from storyray.runs.files import loading_tensors, write_tensors
@@ -27,11 +28,11 @@ def is_learned(folder: str | Path) -> bool:
 class Features:
     """Describes an ending by the model's hidden states at its tokens, and by what it repeats."""
 
-    def __init__(self, base: str, layers: Sequence[int], device: torch.device) -> None:
+    def __init__(self, base: str, layers: Sequence[int], hardware: Hardware) -> None:
         from storyray.models.huggingface.reader import EndingReader
 
         self.base, self.layers = base, list(layers)
-        self._reader = EndingReader(base, device, depth=max(layers))
+        self._reader = EndingReader(base, hardware, depth=max(layers))
         self.digest = weights_digest(self._reader.model.parameters()).hex()
 
     def __call__(self, context: str, endings: Sequence[str]) -> Tensor:
@@ -52,10 +53,10 @@ class LearnedReward:
         self.features, self.head = features, head
 
     @classmethod
-    def load(cls, folder: str | Path, device: torch.device) -> Self:
+    def load(cls, folder: str | Path, hardware: Hardware) -> Self:
         with loading_tensors(Path(folder) / _FILE) as (head, notes):
             base, layers, digest = notes["base"], notes["layers"], notes["digest"]
-        features = Features(base, layers, device)
+        features = Features(base, layers, hardware)
         if features.digest != digest:
             raise StoryrayError(
                 f"{base} has other weights than when this reward was fitted. Fit it again."

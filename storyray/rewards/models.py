@@ -4,22 +4,21 @@ import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-import torch
-
 from storyray.config.rewards import Reward
+from storyray.models.hardware import Hardware
 from storyray.rewards.learned import BUNDLED, LearnedReward, is_learned
 
 RewardFunction = Callable[[Sequence[str], Sequence[str]], list[float]]
 """Takes parallel lists of contexts and endings, and returns a score for each pair."""
 
 
-def load_reward_model(name: str, device: torch.device) -> RewardFunction:
+def load_reward_model(name: str, hardware: Hardware) -> RewardFunction:
     """Loads a bundled reward, a folder from `reward fit`, or a Hugging Face reward model."""
     if name in BUNDLED or is_learned(name):
-        return LearnedReward.load(BUNDLED.get(name, name), device)
+        return LearnedReward.load(BUNDLED.get(name, name), hardware)
     from storyray.models.huggingface.text_models import RewardModel
 
-    return RewardModel(name, device)
+    return RewardModel(name, hardware.device)
 
 
 def model_folders(rewards: Mapping[str, Reward]) -> dict[str, Path]:

@@ -167,7 +167,7 @@ class ScorerWorker(_Worker):
     def __init__(self, spec: ScorerSpec, hardware: Hardware) -> None:
         super().__init__(Scorer(spec.discriminator, hardware))
         self._rewards, self._decode = spec.rewards, spec.tokenizer.decode
-        self._functions = RewardFunctions(spec.rewards, hardware.device)
+        self._functions = RewardFunctions(spec.rewards, hardware)
 
     def score(self, request: RolloutRequest, unscored: UnscoredRollouts) -> Experience:
         assert request.discriminator is not None

@@ -4,7 +4,8 @@ The context and its endings are packed into one row as a trie, with a mask that 
 attend only to its ancestors. So the context, and every prefix that endings share, is read once.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from storyray.errors import StoryrayError
-from storyray.models.hardware import packed_dense
+from storyray.models.hardware import Hardware, packed_dense
 from storyray.models.huggingface import loading
 
 Tokens = Sequence[int]
@@ -57,10 +58,10 @@ class _Trie:
 class EndingReader:
     """Gives the log-probabilities or the hidden states of endings' tokens."""
 
-    def __init__(self, name: str, device: torch.device, depth: int | None = None) -> None:
+    def __init__(self, name: str, hardware: Hardware, depth: int | None = None) -> None:
         """With `depth`, the model keeps only that many layers, and its logits mean nothing."""
         self.name, self._tokenizer = name, loading.load_tokenizer(name)
-        self.model = model = loading.load_model(name, loading.CAUSAL).to(device)
+        self.model = model = loading.load_model(name, loading.CAUSAL).to(hardware.device)
         bos = self._tokenizer.bos_token_id
         self._bos = self._tokenizer.eos_token_id if bos is None else bos
         loading.require_embeddings(name, self._tokenizer, model, self._bos)
@@ -74,16 +75,15 @@ class EndingReader:
         self._context_tokens = min(_CONTEXT_TOKENS, limit - self._ending_tokens - 1)
         # A packed row must fit in any sliding window, which the trie's mask does not model.
         self._max_row = min(limit, *(getattr(config, key, None) or limit for key in _WINDOWS))
-        for module in model.modules():
-            is_stack = isinstance(module, nn.ModuleList) and len(module) == config.num_hidden_layers
-            if is_stack and depth is not None:
-                del module[depth:]
+        if depth is not None:
+            stacks = (part for part in model.modules() if isinstance(part, nn.ModuleList))
+            self._layers = max(stacks, key=lambda stack: len(list(stack.parameters())))
+            del self._layers[depth:]
         if not self._can_pack():
             self._max_row = 0
         for module in model.modules():
             if type(module) is nn.Linear:
-                with torch.no_grad():
-                    module.forward = packed_dense(module.weight, module.bias, _USUAL_ROWS)  # type: ignore[method-assign,assignment]
+                module.forward = _packed(module, hardware.dtype)  # type: ignore[method-assign,assignment]
 
     def encode_context(self, text: str) -> list[int]:
         """Returns BOS and the end of `text`. With no text, it is BOS alone."""
@@ -98,7 +98,7 @@ class EndingReader:
     @torch.no_grad()
     def log_probs(self, context: Tokens, endings: Sequence[Tokens]) -> list[Tensor]:
         """Returns the log-probability of each token of each ending."""
-        found = {}
+        found: dict[int, Tensor] = {}
         for trie in self._tries(context, [ending[:-1] for ending in endings]):
             kept, inputs = len(trie.tokens) + 1, trie.inputs(self.model.device)
             logits = self.model(**inputs, logits_to_keep=kept).logits[0, -kept:].log_softmax(1)
@@ -111,13 +111,24 @@ class EndingReader:
     def hidden_states(
         self, context: Tokens, endings: Sequence[Tokens], layers: Sequence[int]
     ) -> list[Tensor]:
-        """Returns the outputs of `layers` at each ending's tokens, as [tokens, layers, width]."""
-        found = {}
-        for trie in self._tries(context, endings):
-            inputs = trie.inputs(self.model.device)
-            every = self.model(**inputs, output_hidden_states=True, logits_to_keep=1).hidden_states
-            states = torch.stack([every[layer][0] for layer in layers], dim=1).cpu()
-            found |= {index: states[path[1:]] for index, path in trie.paths.items()}
+        """Returns the outputs of `layers` at each ending's tokens, as [tokens, layers, width].
+
+        Layers are counted from 1, in ascending order, and up to the reader's `depth`.
+        """
+        found, outputs = {}, list[Tensor]()
+
+        def keep(layer: nn.Module, inputs: Any, output: Tensor | tuple[Tensor, ...]) -> None:
+            outputs.append((output[0] if isinstance(output, tuple) else output)[0])
+
+        # `output_hidden_states` would pass the last layer's through the model's final norm.
+        with ExitStack() as hooks:
+            for layer in layers:
+                hooks.enter_context(self._layers[layer - 1].register_forward_hook(keep))
+            for trie in self._tries(context, endings):
+                outputs.clear()
+                self.model(**trie.inputs(self.model.device), logits_to_keep=1)
+                states = torch.stack(outputs, dim=1).cpu()
+                found |= {index: states[path[1:]] for index, path in trie.paths.items()}
         return [found[index] for index in range(len(endings))]
 
     def _tries(self, context: Tokens, endings: Sequence[Tokens]) -> Iterator[_Trie]:
@@ -150,3 +161,11 @@ class EndingReader:
         except (IndexError, RuntimeError, TypeError, ValueError):  # it takes no such mask
             return False
         return torch.allclose(packed, expected, rtol=0, atol=1e-3)
+
+
+@torch.no_grad()
+def _packed(layer: nn.Linear, dtype: torch.dtype) -> Callable[[Tensor], Tensor]:
+    """Returns the layer's product in `dtype`. All else stays in float32, which costs little."""
+    bias = None if layer.bias is None else layer.bias.to(dtype)
+    product = packed_dense(layer.weight.to(dtype), bias, _USUAL_ROWS)
+    return lambda inputs: product(inputs.to(dtype)).to(inputs.dtype)
