@@ -13,6 +13,7 @@ from storyray.systems.runs import RUNS
 TINY = (
     "precision=float32",
     "data.max_stories=200",
+    "data.held_out=10",
     "tokenizer.size=500",
     "generator.embedding=16",
     "generator.hidden=16",
@@ -55,6 +56,7 @@ def with_pretrained(hub, generator=None, lora=False, encoder=False):
 
 TINY_NARRATIVE = (
     "data.max_stories=80",
+    "data.held_out=4",
     "skipgram={steps: 12, width: 8, batch_size: 32}",
     "story.max_events=8",
     "ddpg={steps: 6, episodes: 6, batch_size: 16, hidden: 16, replay: 60, check_every: 2}",

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from storyray.config.formats import resolve_command
+from storyray.data.sources import Data, rereadable
 from storyray.distributed.dispatch import checked_output, trainer_for
 from storyray.storage import locate
 from storyray.systems.recipes import AnySettings, load_settings
@@ -20,7 +21,7 @@ log = logging.getLogger(__name__)
 
 def train(
     recipe: str | Path,
-    data: str | Path,
+    data: Data,
     out: str | Path,
     overrides: Iterable[str] = (),
     *,
@@ -30,9 +31,11 @@ def train(
 ) -> "Run[Any, Any]":
     """Trains `recipe` on `data` into the folder `out`, or resumes the run that is there.
 
+    `data` names the stories, or is a list, a `datasets.Dataset` or a data frame of them.
     `overrides` are `key=value` strings. `reuse` is a run whose finished pre-training is taken
     over. `address` is a Ray cluster to join.
     """
+    data = rereadable(data)
     settings = resolve_command(
         partial(load_settings, recipe, list(overrides)),
         locate(out) / "run.json",
@@ -71,7 +74,7 @@ def train(
 
 
 def _would_replace(
-    data: str | Path, out: str | Path, reuse: str | Path | None, settings: AnySettings
+    data: Data, out: str | Path, reuse: str | Path | None, settings: AnySettings
 ) -> bool:
     from storyray.systems.opening import would_replace
     from storyray.systems.runs import RUNS

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from storyray.config.formats import resolve_command
 from storyray.config.loading import to_yaml
+from storyray.data.sources import Data, rereadable
 from storyray.distributed.dispatch import checked_output, trainer_for
 from storyray.errors import StoryrayError
 from storyray.storage import locate
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 
 def tune(
     sweep: str | Path,
-    data: str | Path,
+    data: Data,
     out: str | Path,
     overrides: Iterable[str] = (),
     *,
@@ -35,6 +36,7 @@ def tune(
     It leaves `best.yaml`, a recipe, and `report.html`. The other arguments are as in `train`, and
     `on_progress` follows the pre-training that all trials share.
     """
+    data = rereadable(data)
     loaded = resolve_command(
         partial(load_sweep, sweep, list(overrides)),
         locate(out) / "sweep.json",
@@ -80,9 +82,7 @@ def tune(
     return result
 
 
-def _would_replace(
-    data: str | Path, out: str | Path, reuse: str | Path | None, sweep: Sweep
-) -> bool:
+def _would_replace(data: Data, out: str | Path, reuse: str | Path | None, sweep: Sweep) -> bool:
     from storyray.systems.runs import RUNS
     from storyray.tuning.store import SweepStore
 

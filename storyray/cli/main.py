@@ -108,6 +108,10 @@ def train(
 def generate(
     run: RunFolder,
     context: Annotated[str | None, typer.Argument(help="The story so far.")] = None,
+    overrides: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[KEY=VALUE]...", help="The data.* settings that --input needs."),
+    ] = None,
     source: Annotated[
         str | None, typer.Option("--input", metavar="DATA", help="Take the contexts from here.")
     ] = None,
@@ -128,9 +132,10 @@ def generate(
     as_json: AsJson = False,
 ) -> None:
     """Write endings. Without a sampling option, they are the same each time."""
-    if (context is None) == (source is None):
+    words = [word for word in (context, *(overrides or ())) if word is not None]
+    if len(words) != 1 if source is None else any("=" not in word for word in words):
         raise StoryrayError("Give either a context, in quotes, or --input DATA.")
-    contexts = [story.sentences for story in storyray.read_stories(source)] if source else context
+    contexts = [s.context for s in storyray.read_stories(source, words)] if source else context
     sampling = {"temperature": temperature, "top_k": top_k, "top_p": top_p, "seed": seed}
     options: dict[str, Any] = {**sampling, "count": count, "beams": beams, "best_of": best_of}
     for completion in storyray.generate(
@@ -200,10 +205,11 @@ def settings(
 
 
 @data_app.command()
-def show(data: Data, as_json: AsJson = True) -> None:
-    """Print each story as it was read, one JSON object to a line."""
-    from storyray.data.reading import read_whole_stories
+def show(data: Data, overrides: Overrides = None, as_json: AsJson = True) -> None:
+    """Print each story as it was read, one JSON object to a line. It takes the data.* settings."""
+    from storyray.data.reading import data_settings, first_stories, read_whole_stories
+    from storyray.data.records import as_record
 
-    for story in read_whole_stories(data):
-        cloze = {"candidates": story.candidates, "answer": story.answer} if story.candidates else {}
-        print_json({"sentences": story.sentences, **cloze})
+    settings = data_settings(overrides or ())
+    for story in first_stories(read_whole_stories(data, settings), settings.max_stories):
+        print_json(as_record(story))

@@ -23,6 +23,9 @@ Layer = tuple[str, Mapping[str, Any]]  # where some settings come from, and thei
 
 MAX_RECIPE_BYTES = 64 * 1024
 _REWARD_KEY = "rewards.NAME"
+# YAML would read `---` and `###` as null, `[A-Z]+` as a broken list, and a column `1` as a number.
+_VERBATIM = re.compile(r"data\.(separator|columns\.\w+)")
+_NULL_OR_QUOTED = re.compile(r"""null|'.*'|".*\"""")
 
 
 def stored_values(file: StoragePath) -> dict[str, Any]:
@@ -52,6 +55,8 @@ def parse_override(override: str) -> tuple[str, Any]:
     key, equals, text = override.partition("=")
     if not equals:
         raise StoryrayError(f"'{override}' is not a setting. Write settings as key=value.")
+    if _VERBATIM.fullmatch(key.strip()) and not _NULL_OR_QUOTED.fullmatch(text):
+        return key.strip(), text
     return key.strip(), _parse(text, f"'{override}'")
 
 

@@ -3,7 +3,7 @@
 import json
 import textwrap
 from collections.abc import Iterator
-from typing import Any, get_args
+from typing import Any, Literal, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 
@@ -37,6 +37,11 @@ def _entries(settings: Section) -> Iterator[tuple[str, str, str, str]]:
 
 def _allowed(field: FieldInfo) -> str:
     kinds: tuple[Any, ...] = get_args(field.annotation) or (field.annotation,)
+    kinds = tuple(
+        each
+        for kind in kinds
+        for each in (get_args(kind) if get_origin(kind) is Literal else [kind])
+    )
     names = ["null" if kind is type(None) else getattr(kind, "__name__", kind) for kind in kinds]
     limits = [
         f"{sign} {getattr(bound, name)}"

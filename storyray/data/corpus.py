@@ -16,8 +16,6 @@ from storyray.data.tokens import PAD, START
 
 Indices = NDArray[np.int64]
 
-_MAX_FITTED_ENDING_TOKENS = 128
-
 
 @dataclass(frozen=True)
 class Corpus:
@@ -122,7 +120,7 @@ class Splits:
     validation: HeldOut
     test: HeldOut
 
-    def fitting_ending_length(self) -> int:
-        """Returns the number of tokens that 99.9% of the training endings fit in."""
+    def fitting_ending_length(self, most: int) -> int:
+        """Returns the number of tokens, up to `most`, that 99.9% of the training endings fit in."""
         lengths = self.train.lengths(self.train.endings)
-        return min(math.ceil(np.quantile(lengths, 0.999)), _MAX_FITTED_ENDING_TOKENS)
+        return min(math.ceil(np.quantile(lengths, 0.999)), most)

@@ -1,17 +1,23 @@
-"""Reads CSV and TSV files, as spreadsheets and people save them."""
+"""Reads CSV and TSV files and workbooks, as spreadsheets and people save them."""
 
 import csv
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import islice
-from typing import TextIO
+from typing import BinaryIO, TextIO
 
 from storyray.data.incomplete import Incomplete
 from storyray.data.layouts import EXPECTED, Layout, plain_name, role_of
-from storyray.data.sentences import SentenceSplitter, is_terminated
+from storyray.data.records import in_split
+from storyray.data.rules import Reading, split_named
+from storyray.data.sentences import is_terminated
 from storyray.data.story import Story, bounded_lines, require_decoded, require_short_row
+from storyray.data.tables import Row, read_table
+from storyray.data.workbooks import Cells, workbook_tables
 from storyray.errors import StoryrayError
 
+_MAX_WORKBOOK_MB = 1000
 _HEADER_SEARCH_LINES = 30
 _MAX_HEADER_LINES = 5  # a spreadsheet's cell can hold a line break
 _NO_SEPARATOR = "\x1f"
@@ -38,9 +44,7 @@ class Header:
         return self.known > 1 or self.separator == "\t" or terse
 
 
-def find_header(
-    file: TextIO, name: str, recognise: Callable[[str], object] = role_of
-) -> Header | None:
+def find_header(file: TextIO, name: str, recognise: Callable[[str], object]) -> Header | None:
     """Finds the early line, and the separator, that give the most recognised column names."""
     lines = [line[:10_000] for line in islice(bounded_lines(file), _HEADER_SEARCH_LINES)]
     headers = []
@@ -57,30 +61,50 @@ def find_header(
     return headers[0] if headers and headers[0].known else None
 
 
-def read_delimited(
-    file: TextIO, name: str, split_text: SentenceSplitter
-) -> Iterator[Story | Incomplete]:
-    header = find_header(file, name)
-    if header is None:
+def read_delimited(file: TextIO, name: str, reading: Reading) -> Iterator[Story | Incomplete]:
+    header = find_header(file, name, partial(role_of, reading=reading))
+    if (header := header or find_header(file, name, _could_be_a_name)) is None:
         first = next((line.strip() for line in bounded_lines(file) if line.strip()), None)
         if first is None:
-            return
+            return iter(())
         raise StoryrayError(f"{name}, line 1: no header found in {first[:80]!r}. {EXPECTED}")
-    layout = Layout.of(header.columns, f"{name}, line {header.line}")
-    width = max(index for index, column in enumerate(header.columns, start=1) if column.strip())
-    names = list(map(plain_name, header.columns))
-    for origin, row in read_rows(file, name, header):
+    first_row = (f"{name}, line {header.line}", header.columns)
+    quoting = f"Quote a sentence that has {header.separator!r}, and end no row with one"
+    return read_table(_under(first_row, read_rows(file, name, header), reading, quoting), reading)
+
+
+def read_workbook(file: BinaryIO, name: str, reading: Reading) -> Iterator[Story | Incomplete]:
+    """Reads every sheet that has a story's columns. A sheet's name may be that of a split."""
+    for recognise in (partial(role_of, reading=reading), _could_be_a_name):
+        found = False
+        for sheet, cells in workbook_tables(file, name, recognise, _MAX_WORKBOOK_MB):
+            found, rows = True, _under(next(cells), cells, reading, "Give every column a name")
+            yield from in_split(read_table(rows, reading), split_named(sheet))
+        if found:
+            return
+
+
+def _could_be_a_name(cell: str) -> bool:
+    return (
+        0 < len(cell.split()) < 4 and cell.strip()[0].isalpha() and not is_terminated(cell.strip())
+    )
+
+
+def _under(header: Cells, rows: Iterable[Cells], reading: Reading, if_wide: str) -> Iterator[Row]:
+    """Yields the rows of stories. `if_wide` is the cure for a row with too many cells."""
+    where, columns = header[0], tuple(column.strip() for column in header[1])
+    layout, names = Layout.of(columns, reading, where), list(map(plain_name, columns))
+    width = max(index for index, column in enumerate(columns, start=1) if column)
+    for origin, row in rows:
         cells = [cell.strip().lstrip("\ufeff") for cell in row]
         if not any(cells) or repeats_header(names, cells, origin):
             continue
-        if not layout.width <= len(row) <= len(header.columns) or any(cells[width:]):
-            cure = (
-                "For a shorter story, leave its last cells empty"
-                if len(row) < layout.width
-                else f"Quote a sentence that has {header.separator!r}, and end no row with one"
-            )
+        fits = layout.width <= len(row) <= len(columns) and not any(cells[width:])
+        if layout.has_story and not fits:
+            short = len(row) < layout.width
+            cure = "For a shorter story, leave its last cells empty" if short else if_wide
             raise StoryrayError(f"{origin}: {len(row)} cells under {width} columns. {cure}.")
-        yield layout.story(row, origin, split_text)
+        yield origin, columns, row
 
 
 def repeats_header(header: list[str], cells: list[str], origin: str) -> bool:

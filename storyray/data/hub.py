@@ -6,32 +6,38 @@ from contextlib import contextmanager
 from typing import Any
 
 from storyray.data.incomplete import Incomplete
-from storyray.data.records import numbered, read_records
-from storyray.data.rules import DataRules
+from storyray.data.records import in_split, numbered, read_records
+from storyray.data.rules import Reading, split_named
 from storyray.data.story import Story
 from storyray.errors import StoryrayError
 
 log = logging.getLogger(__name__)
 
 
-def read_hub(name: str, rules: DataRules, stream: bool) -> Iterator[Story | Incomplete]:
-    """Reads `owner/name:split`, or all the splits of `owner/name` that are for training.
+def read_hub(name: str, reading: Reading) -> Iterator[Story | Incomplete]:
+    """Reads `owner/name:split`, or the splits of `owner/name`.
 
-    With `stream`, rows are fetched as they are read. Otherwise the splits are downloaded and
-    cached, and can then be read offline.
+    Its held-out splits are read, and marked, only if whole stories are wanted. With `stream`, rows
+    are fetched as they are read. Otherwise the splits are cached, and can then be read offline.
     """
     repository, _, wanted = name.partition(":")
+    with_held_out = bool(reading.ending) and not reading.first_version
+    selection = wanted or ("all" if with_held_out else f"training-{reading.rules}")
     with _reported(f"{name}: there is no such file, and it did not load as a Hub data set"):
-        builder = _load_builder(repository, wanted or f"training-{rules.version}")
+        builder = _load_builder(repository, selection)
     files = builder.config.data_files  # offline, the builder is of a cached copy and has none
     splits = list(map(str, files or builder.info.splits))
-    chosen = [wanted] if wanted else [s for s in splits if not rules.held_out_name.search(s)]
+    held_out = {} if wanted else {split: _held_out_as(split, reading) for split in splits}
+    chosen = [wanted] if wanted else [split for split in splits if not held_out[split]]
     if not chosen or chosen[0] not in splits:
         options = " or ".join(f"{repository}:{split}" for split in splits)
         raise StoryrayError(f"{name}: name one of its splits, as in {options}.")
-    if not wanted and chosen != splits:
-        log.info(f"{name}: passed over {', '.join(s for s in splits if s not in chosen)}.")
-    if download := bool(files) and not stream:
+    if others := [split for split in held_out if held_out[split]]:
+        if with_held_out:
+            chosen = others + chosen
+        else:
+            log.info(f"{name}: passed over {', '.join(others)}.")
+    if download := bool(files) and not reading.stream:
         for unread in [split for split in files if str(split) not in chosen]:
             del files[unread]
         with _reported(f"{name} cannot be read"):
@@ -40,7 +46,14 @@ def read_hub(name: str, rules: DataRules, stream: bool) -> Iterator[Story | Inco
     for split in chosen:
         with _reported(f"{repository}:{split} cannot be read"):
             rows = numbered(open_split(split), f"{repository}:{split}")
-            yield from read_records(rows, rules.split_text)
+            yield from in_split(read_records(rows, reading), held_out.get(split, ""))
+
+
+def _held_out_as(split: str, reading: Reading) -> str:
+    """Returns `validation` or `test` for a split that is not for training, and otherwise ''."""
+    if reading.first_version:
+        return "test" if split.startswith(("val", "dev", "test")) else ""
+    return split_named(split).replace("training", "")
 
 
 def _load_builder(repository: str, selection: str) -> Any:

@@ -10,7 +10,26 @@ from storyray.data import story
 from storyray.errors import StoryrayError
 
 _AHEAD = story.MAX_ROW_CHARACTERS + 100  # so that only an overlong record is ever cut short
+_MAX_DOCUMENT_CHARACTERS = 50_000_000
 _PUNCTUATION = re.compile(r"\s*(\[\s*\]|.?)\s*")
+
+
+def json_document(file: TextIO, name: str) -> dict[str, Any] | None:
+    """Returns a file that is one JSON object, which has to be loaded whole. Otherwise None."""
+    text = file.read(_AHEAD)
+    file.seek(0)
+    if not text.lstrip().startswith("{") or re.match(r"\s*\{.*\}\s*\n\s*\ufeff?\{", text):
+        return None
+    if len(text := file.read(_MAX_DOCUMENT_CHARACTERS + 1)) > _MAX_DOCUMENT_CHARACTERS:
+        raise StoryrayError(
+            f"{name}, line 1: the object runs on beyond the limit of {_MAX_DOCUMENT_CHARACTERS:,} "
+            "characters. Save an array of records, or JSON Lines."
+        )
+    story.require_decoded(text, name)
+    try:
+        return dict(json.loads(text))
+    except (RecursionError, ValueError) as error:
+        raise _invalid(error, f"{name}, line {getattr(error, 'lineno', 1)}") from None
 
 
 def json_records(file: TextIO, name: str, whole: bool) -> Iterator[tuple[str, Any]]:

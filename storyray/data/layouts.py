@@ -1,45 +1,63 @@
-"""Works out which columns of a table hold the story, and reads a row by them."""
+"""Works out which columns of a table play which part in a story."""
 
 import re
-from collections.abc import Sequence
+import shlex
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
 
-from storyray.data.incomplete import Incomplete
-from storyray.data.sentences import SentenceSplitter, is_terminated
-from storyray.data.story import Story, clean
+from storyray.data.rules import Reading
+from storyray.data.story import printable
 from storyray.errors import StoryrayError
 
 EXPECTED = (
-    "Expected columns sentence1, sentence2, ...; or one column named text, story or sentences; "
-    "or context and ending; or the Story Cloze columns."
+    "Expected columns sentence1, sentence2, ...; or one column named text, story, sentences or "
+    "messages; or context and ending; or prompt and completion; or the Story Cloze columns."
 )
 
-_PRINTED_LIST = re.compile(r"""\[["'].*["']\]""")
-_ROLES = {
-    "sentence": re.compile(r"(?:input)?sentence(\d+)"),
-    "candidate": re.compile(r"(?:randomfifthsentencequiz|sentencequiz|ending)(\d+)"),
-    "answer": re.compile(r"answerrightending()"),
-    "whole": re.compile(r"(?:text|story|sentences|context)()"),
-    "ending": re.compile(r"ending()"),
+_FIRST_ROLES = {
+    "sentence": r"(?:input)?sentence(\d+)",
+    "candidate": r"(?:randomfifthsentencequiz|sentencequiz|ending)(\d+)",
+    "answer": "answerrightending()",
+    "text": "(?:text|story|sentences)()",
+    "context": "context()",
+    "ending": "ending()",
 }
-_LIKE_AN_ENDING = re.compile("sent|ending|continu|complet|target|response|output|next")
+_ROLES = _FIRST_ROLES | {
+    "text": "(?:text|story|sentences|messages|conversations?)()",
+    "context": "(?:context|prompt)()",
+    "ending": "(?:ending|completion)()",
+}
+_LIKE_AN_ENDING = re.compile(
+    "sent|ending|continu|complet|target|response|output|next|conclu|final|last|resolution|chosen"
+)
+_LIKE_A_CONTEXT = re.compile("begin|opening|premise|instruction|prefix|input|prompt|context")
+_LIKE_A_GROUP = re.compile(
+    "(?:doc|document|story|book|tale|text|group)(?:id|no|number|name|title)?|title|id"
+)
+_POSITION = re.compile(
+    "(?:sent|sentence|line|paragraph|page)(?:id|no|num|number|index|idx)?|position|order"
+)
 
 
 class MissingColumn(StoryrayError):
     """The columns lack a part of a story."""
 
 
-def role_of(column: str) -> tuple[str, int] | None:
-    """Returns a column's role and number, ignoring its case, spaces and underscores."""
-    for role, pattern in _ROLES.items():
-        if match := pattern.fullmatch(plain_name(column)):
-            return role, int(match[1] or 1)
-    return None
-
-
 def plain_name(column: str) -> str:
     return re.sub(r"[\W_]", "", column.casefold())
+
+
+def role_of(column: str, reading: Reading) -> tuple[str, int] | None:
+    """Returns a column's role and number, ignoring its case, spaces and underscores."""
+    name = plain_name(column)
+    for role, chosen in reading.settings.columns:
+        if chosen is not None and (plain_name(chosen) == name if name else chosen == column):
+            return role, 1
+    for role, pattern in (_FIRST_ROLES if reading.first_version else _ROLES).items():
+        if match := re.fullmatch(pattern, name):
+            return role, int(match[1] or 1)
+    return None
 
 
 @dataclass(frozen=True)
@@ -47,164 +65,170 @@ class Layout:
     """The indices of a table's columns, by role."""
 
     columns: Sequence[str]
+    context: int | None
+    text: int | None
+    """A whole story, or the part of one between `context` and `ending`."""
     sentences: Sequence[int]
-    whole: int | None
     ending: int | None
     candidates: Sequence[int]
-    answer: int | None
-    topic: int | None
     pair: int | None
     """A column with both candidates as a list, as `data show` prints them."""
-    possible_endings: Sequence[int]
-    """Unknown columns that may be the ending under another name."""
+    answer: int | None
+    topic: int | None
+    split: int | None
+    group: int | None
+    unread: Sequence[int]
+    """The columns that play no part."""
 
     @classmethod
-    def of(cls, columns: Sequence[str], origin: str) -> "Layout":
-        by_role: dict[str, list[tuple[int, int]]] = {role: [] for role in _ROLES}
-        for index, column in enumerate(columns):
-            if role := role_of(column):
-                by_role[role[0]].append((role[1], index))
-        if by_role["sentence"]:
-            by_role["whole"] = []  # beside sentence columns, "story" is an id or a copy
-        if len(by_role["whole"]) > 1:
-            listed = " and ".join(repr(columns[index]) for _, index in by_role["whole"])
-            raise StoryrayError(f"{origin}: {listed} could each be the story. Rename all but one.")
-        indices = {}
-        for name, numbered in by_role.items():
-            numbers = sorted(number for number, _ in numbered)
-            indices[name] = [index for _, index in sorted(numbered)]
-            first = 0 if 0 in numbers else 1
-            if numbers != list(range(first, first + len(numbers))):
-                listed = ", ".join(repr(columns[index]) for index in indices[name])
-                raise MissingColumn(f"{origin}: a column is missing or doubled among {listed}.")
-        if not indices["sentence"] and not indices["whole"]:
-            listed = ", ".join(repr(column[:40]) for column in columns[:10])
-            raise MissingColumn(f"{origin}: no story among the columns {listed}. {EXPECTED}")
-        if len(indices["candidate"]) != 2 and (indices["candidate"] or indices["answer"]):
-            raise MissingColumn(f"{origin}: Story Cloze items need two candidate columns.")
-        whole, ending, answer = (
-            next(iter(indices[n]), None) for n in ("whole", "ending", "answer")
-        )
-        names = list(map(plain_name, columns))
+    def of(cls, columns: Sequence[str], reading: Reading, origin: str = "") -> "Layout":
+        names, chosen = list(map(plain_name, columns)), reading.settings.columns
+        found = _columns_by_role(columns, reading, origin)
 
         def named(*options: str) -> int | None:
             return next((names.index(name) for name in options if name in names), None)
 
-        pair = named("candidates", "endings")
-        has_ending = indices["candidate"] or ending is not None
-        if answer is None and (indices["candidate"] or pair is not None):
-            answer = named("answer", "label")
-        unknown = () if has_ending else (n for n, name in enumerate(columns) if not role_of(name))
-        possible = [index for index in unknown if _LIKE_AN_ENDING.search(names[index])]
-        sentences, candidates, topic = indices["sentence"], indices["candidate"], named("topic")
-        return cls(columns, sentences, whole, ending, candidates, answer, topic, pair, possible)
+        def is_called(role: str, *options: str) -> bool:
+            return not getattr(chosen, role) and any(names[n] in options for n in found[role])
 
-    @property
+        pair = None if chosen.ending else named("candidates", "endings")
+        if chosen.ending:
+            found["candidate"] = found["answer"] = []
+        if chosen.text:  # it is all of the story that no other setting names
+            found |= {role: [] for role in ("context", "ending") if not getattr(chosen, role)}
+            found["sentence"] = []
+        if found["sentence"]:  # beside sentence columns, "story" is an id or a copy
+            found["text"] = []
+            found["context"] = [
+                n for n in found["context"] if chosen.context or names[n] == "prompt"
+            ]
+        if is_called("text", "messages", "conversation", "conversations") or (
+            is_called("text", "sentences") and pair is not None and not reading.first_version
+        ):
+            found |= {role: [] for role in ("context", "ending") if not getattr(chosen, role)}
+        only_a_prompt = is_called("context", "prompt") and is_called("ending", "ending")
+        if found["context"] and found["ending"] and not (chosen.text or only_a_prompt):
+            # Any whole text is a copy, but a list of sentences shows where the context's end.
+            found["text"] = [n for n in found["text"] if names[n] == "sentences"]
+        elif is_called("context", "context") and found["text"] and len(found["context"]) == 1:
+            context, text = (as_typed(columns[found[role][0]]) for role in ("context", "text"))
+            raise StoryrayError(
+                f"{origin}: {context} and {text} could each be the story. Set "
+                f"data.columns.ending={text} if it is the ending, or data.columns.text={text} if "
+                f"it is the whole story, with data.columns.context={context} if that comes first."
+            )
+        context, text, ending, group = (
+            _single(role, found[role], columns, origin)
+            for role in ("context", "text", "ending", "group")
+        )
+        candidates, answer = found["candidate"], next(iter(found["answer"]), None)
+        if len(candidates) != 2 and (candidates or answer is not None):
+            raise MissingColumn(f"{origin}: Story Cloze items need two candidate columns.")
+        if answer is None and (candidates or pair is not None):
+            answer = named("answer", "label")
+        split = None if reading.first_version else named("split")
+        read = {context, text, *found["sentence"], ending, *candidates}
+        unread = [index for index in range(len(columns)) if index not in read]
+        return cls(
+            columns, context, text, found["sentence"], ending, candidates, pair, answer,
+            named("topic"), split, group, unread,
+        )  # fmt: skip
+
+    @cached_property
+    def has_story(self) -> bool:
+        return bool(self.sentences) or (self.context, self.text) != (None, None)
+
+    @cached_property
+    def is_context_only(self) -> bool:
+        """Whether there is no text between the context and any ending."""
+        return self.text is None and not self.sentences
+
+    @cached_property
+    def has_ending(self) -> bool:
+        return bool(self.candidates) or (self.ending, self.pair) != (None, None)
+
+    @cached_property
     def width(self) -> int:
         """The number of cells that a row needs to reach every required column."""
-        single = (index or 0 for index in (self.whole, self.ending, self.answer))
-        return 1 + max(*self.sentences, *self.candidates, *single)
+        single = (self.context, self.text, self.ending, self.answer, self.group)
+        return 1 + max(*self.sentences, *self.candidates, *(index or 0 for index in single))
+
+    @cached_property
+    def possible_endings(self) -> list[int]:
+        """Unread columns that may be the ending under another name."""
+        return (
+            [] if self.candidates or self.ending is not None else self._like(_LIKE_AN_ENDING.search)
+        )
+
+    @cached_property
+    def possible_contexts(self) -> list[int]:
+        return (
+            [] if self.context is not None or self.sentences else self._like(_LIKE_A_CONTEXT.search)
+        )
 
     @property
-    def indices(self) -> list[int]:
-        """The indices of all the columns that are read."""
-        single = (self.whole, self.ending, self.answer, self.topic, self.pair)
-        every = {*self.sentences, *self.candidates, *self.possible_endings, *single}
-        return sorted(index for index in every if index is not None)
+    def possible_groups(self) -> list[int]:
+        return self._like(_LIKE_A_GROUP.fullmatch)
 
-    def story(
-        self, row: Sequence[Any], origin: str, split_text: SentenceSplitter
-    ) -> Story | Incomplete:
-        sentences = self._sentences(row, origin, split_text)
-        self._require_no_other_ending(row, origin)
-        candidates = self._candidates(row, origin)
-        ending = None if self.ending is None else _text(row[self.ending], "the ending", origin)
-        if missing := self._missing_part(sentences, ending, candidates):
-            # Choices among unanswered items are matched to the rows by their order.
-            if candidates and self.answer is None:
-                raise StoryrayError(f"{origin}: {missing} is empty.")
-            return Incomplete(f"{origin}: {missing} is empty")
-        if ending:
-            self._add_ending(sentences, ending, split_text(ending))
-        answer = self._answer(row, origin) if candidates else None
-        return Story(tuple(sentences), origin, candidates, answer, self._topic(row, origin))
+    @property
+    def position(self) -> int | None:
+        """The column that numbers the rows of a group."""
+        return next(iter(self._like(_POSITION.fullmatch)), None)
 
-    def _sentences(
-        self, row: Sequence[Any], origin: str, split_text: SentenceSplitter
-    ) -> list[str]:
-        """Returns the row's sentences. Empty cells at the end make a shorter story."""
-        if self.whole is None:
-            cells = [row[index] for index in self.sentences]
-        elif not isinstance(cells := row[self.whole], list):
-            text = _text(cells, self.columns[self.whole], origin)
-            if _PRINTED_LIST.fullmatch(text):
-                raise StoryrayError(
-                    f"{origin}: a list was saved as text. Save lists as JSON Lines or Parquet."
+    @property
+    def needed(self) -> list[int]:
+        """The columns that are read, or may be asked about."""
+        if not self.has_story or (self.is_context_only and self.ending is None):
+            return list(range(len(self.columns)))
+        others = {self.pair, self.answer, self.topic, self.split, self.group, self.position}
+        others.update(self.possible_endings, self.possible_contexts, self.possible_groups)
+        return [n for n in range(len(self.columns)) if n in others or n not in self.unread]
+
+    def _like(self, matches: Callable[[str], object]) -> list[int]:
+        return [index for index in self.unread if matches(plain_name(self.columns[index]))]
+
+
+def as_typed(column: str) -> str:
+    """Returns a column's name as it must be typed in a shell."""
+    return column if re.fullmatch(r"[\w.-]+", column) else shlex.quote(printable(column)[:60])
+
+
+def _columns_by_role(columns: Sequence[str], reading: Reading, origin: str) -> dict[str, list[int]]:
+    """Returns each role's columns in the order of their numbers. A chosen column stands alone."""
+    numbered: dict[str, list[tuple[int, int]]] = {role: [] for role in (*_ROLES, "group")}
+    for index, column in enumerate(columns):
+        if found := role_of(column, reading):
+            numbered[found[0]].append((found[1], index))
+    indices = {role: [index for _, index in sorted(each)] for role, each in numbered.items()}
+    for role in ("sentence", "candidate", "answer"):
+        numbers = sorted(number for number, _ in numbered[role])
+        first = 0 if 0 in numbers else 1
+        if numbers != list(range(first, first + len(numbers))):
+            listed = ", ".join(repr(columns[index]) for index in indices[role])
+            raise MissingColumn(f"{origin}: a column is missing or doubled among {listed}.")
+    for role, chosen in reading.settings.columns:
+        if chosen is not None:
+            alike = [n for n in indices[role] if plain_name(columns[n]) == plain_name(chosen)]
+            indices[role] = [n for n in alike if columns[n] == chosen] or alike
+            if not alike:
+                raise MissingColumn(
+                    f"{origin}: data.columns.{role}={chosen} is none of the columns "
+                    f"{listing(columns)}, or it has two parts to play."
                 )
-            return split_text(text)
-        texts = [_text(cell, self._name(number), origin) for number, cell in enumerate(cells)]
-        while texts and not texts[-1]:
-            texts.pop()
-        return texts
-
-    def _name(self, sentence: int) -> str:
-        if self.whole is None:
-            return self.columns[self.sentences[sentence]]
-        return f"sentence {sentence + 1}"
-
-    def _missing_part(
-        self, sentences: list[str], ending: str | None, candidates: tuple[str, ...]
-    ) -> str | None:
-        if "" in sentences:
-            return self._name(sentences.index(""))
-        if "" in candidates:
-            return "a candidate ending"
-        if ending == "":
-            return "the ending"
-        return None if sentences or ending else "the story"
-
-    def _add_ending(self, sentences: list[str], ending: str, parts: list[str]) -> None:
-        # Any other column but a context may hold the whole story already.
-        is_context = self.whole is not None and plain_name(self.columns[self.whole]) == "context"
-        if sentences[-len(parts) :] == parts and not is_context:
-            del sentences[-len(parts) :]
-        sentences.append(ending)
-
-    def _require_no_other_ending(self, row: Sequence[Any], origin: str) -> None:
-        for index in self.possible_endings:
-            cell = _cell(row, index)
-            if isinstance(cell, str) and " " in cell and is_terminated(cell.strip()):
-                raise StoryrayError(
-                    f"{origin}: the column {self.columns[index]!r} holds a sentence, and would not "
-                    "be read. Name it 'ending' if it ends the story, and 'notes' if it does not."
-                )
-
-    def _candidates(self, row: Sequence[Any], origin: str) -> tuple[str, ...]:
-        cells = [row[index] for index in self.candidates]
-        match _cell(row, self.pair):
-            case [str(), str()] as both:
-                cells = list(both)
-        return tuple(_text(cell, "a candidate ending", origin) for cell in cells)
-
-    def _topic(self, row: Sequence[Any], origin: str) -> str:
-        """Returns the topic. A `topic` column that holds lists or records is ignored."""
-        cell = _cell(row, self.topic)
-        return _text(cell, "the topic", origin) if isinstance(cell, str | int) else ""
-
-    def _answer(self, row: Sequence[Any], origin: str) -> int | None:
-        label = _text(_cell(row, self.answer), "the answer", origin)
-        if label and not re.fullmatch(r"[12]([.,]0*)?", label):
-            hint = " Labels of 0 and 1 need 1 added." if label == "0" else ""
-            raise StoryrayError(f"{origin}: the answer is {label[:40]!r}, not 1 or 2.{hint}")
-        return int(label[0]) if label else None
+    return indices
 
 
-def _cell(row: Sequence[Any], index: int | None) -> Any:
-    return row[index] if index is not None and index < len(row) else None
+def _single(role: str, indices: Sequence[int], columns: Sequence[str], origin: str) -> int | None:
+    if len(indices) > 1:
+        names = [columns[index] for index in indices]
+        cure = " or ".join(f"data.columns.{role}={as_typed(name)}" for name in names)
+        raise StoryrayError(
+            f"{origin}: {' and '.join(map(repr, names))} could each be the "
+            f"{'story' if role == 'text' else role}. "
+            + (f"Set {cure} to choose." if len(set(names)) == len(names) else "Rename one.")
+        )
+    return next(iter(indices), None)
 
 
-def _text(cell: Any, name: str, origin: str) -> str:
-    if not isinstance(cell, str | int | float | None):
-        raise StoryrayError(f"{origin}: {name} holds a {type(cell).__name__}, not text.")
-    missing = cell is None or cell != cell  # data frames save an empty cell as NaN
-    return "" if missing else clean(str(cell), origin)
+def listing(columns: Sequence[str]) -> str:
+    return ", ".join(repr(column[:40]) for column in columns[:10])

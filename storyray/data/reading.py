@@ -1,182 +1,230 @@
-"""Reads the stories in DATA: a file, a folder, a URI, a Hub data set or the sample."""
+"""Reads the stories in DATA: a file, a folder, a URI, a Hub data set, the sample or an object."""
 
-import io
-import logging
+import codecs
 import re
-import unicodedata
-from collections.abc import Callable, Generator, Iterator
+from collections import Counter
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
-from itertools import islice
-from pathlib import Path, PurePosixPath
-from typing import Any, TextIO, TypeVar
+from pathlib import Path
+from typing import Any
 
-import fsspec
-
-from storyray.data.delimited import find_header, read_delimited
+from storyray.config.data import DataSettings, EndingSize, ReadingSettings
+from storyray.config.loading import build, flatten_values, parse_override
+from storyray.config.section import Section
+from storyray.data.delimited import find_header, read_delimited, read_workbook
+from storyray.data.files import COMPRESSIONS, File, as_text, opened
+from storyray.data.first_version import read_plain
 from storyray.data.hub import read_hub
 from storyray.data.incomplete import Incomplete, leave_out
-from storyray.data.json_files import json_records
-from storyray.data.plain import read_plain
-from storyray.data.records import parquet_records, read_records
-from storyray.data.rules import CURRENT_RULES, RULES, DataRules
+from storyray.data.json_files import json_document, json_records
+from storyray.data.layouts import role_of
+from storyray.data.plain import TextFile
+from storyray.data.records import in_split, parquet_records, read_object, read_records
+from storyray.data.rules import CURRENT_RULES, Reading, is_split_name, split_named
 from storyray.data.sample import sample_stories
 from storyray.data.scheherazade import read_story_file
-from storyray.data.sentences import SentenceSplitter
-from storyray.data.story import Story, printable
+from storyray.data.sentences import joined
+from storyray.data.sources import Data, is_named, name_of
+from storyray.data.story import Story, Undecodable, printable
 from storyray.errors import StoryrayError
-from storyray.storage import StoragePath, open_filesystem, public_name
 
 SAMPLE = "sample"
-SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet", ".txt", ".story")
+_FIRST_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet", ".txt", ".story")
+SUFFIXES = (*_FIRST_SUFFIXES, ".md", ".markdown", ".xlsx")
 
-Item = TypeVar("Item")
-
-log = logging.getLogger(__name__)
-
-_MAX_ONE_SENTENCE_SHARE = 0.005
-_HIDDEN = (".", "~$")
-_README_OR_LICENCE = re.compile(r"(readme|licen[cs]e)([._-].*)?", re.IGNORECASE)
+_TEXTS = (".txt", ".md", ".markdown")
+_HELD_OUT = ("validation", "test")
+_MAX_SHORT_SHARE = 0.99
 _HUB_NAME = re.compile(r"([\w-]+)/[\w.-]+(:\w+)?")
 
 
 def read_stories(
-    data: str | StoragePath, *, rules: int = CURRENT_RULES, stream: bool = False
+    data: Data, overrides: Iterable[str] | Mapping[str, Any] = (), *, rules: int = CURRENT_RULES
 ) -> Generator[Story, None, None]:
-    """Yields the stories of a file, a folder, a URI, a Hub data set or the bundled `sample`.
+    """Yields the stories of a file, a folder, a URI, a Hub data set, `sample`, a list or a table.
 
-    A few rows with an empty cell are left out and counted. `rules` is a run's `data_rules`.
-    `stream` fetches a Hub data set only as far as it is read.
+    `overrides` are `data.*` settings. A few rows with an empty cell are left out and counted.
     """
-    with closing(leave_out(_read(str(data), RULES[rules], stream))) as stories:
+    return _stories(data, Reading(data_settings(overrides), rules))
+
+
+def read_whole_stories(
+    data: Data,
+    settings: ReadingSettings | None = None,
+    rules: int = CURRENT_RULES,
+    *,
+    stream: bool = False,
+    keep_columns: bool = False,
+) -> Generator[Story, None, None]:
+    """Yields stories whose last element is their ending, and cloze items.
+
+    Those that are too short to have both a context and an ending are left out and counted.
+    Files that are held out come first, so that a caller can stop within the training stories.
+    """
+    settings = settings or DataSettings()
+    size = settings.ending if isinstance(settings, DataSettings) else "sentence"
+    reading = Reading(settings, rules, size, stream, keep_columns)
+    given = [(getattr(settings, split), split) for split in _HELD_OUT]
+    for source, split in [*(each for each in given if each[0] is not None), (data, "")]:
+        with closing(_stories(source, reading)) as stories:
+            whole = (_with_ending(story, size, split) for story in stories)
+            cure = f"A story needs a context as well as the ending that data.ending={size} takes."
+            yield from leave_out(
+                whole, f"stories that are too short for data.ending={size}", cure, _MAX_SHORT_SHARE
+            )
+
+
+def first_stories(
+    stories: Generator[Story, None, None], most: int | None, counts: Counter[str] | None = None
+) -> Iterator[Story]:
+    """Yields up to `most` stories of each split, and adds to `counts` all that it has seen."""
+    counts = Counter() if counts is None else counts
+    with closing(stories):  # which lets the readers count what they left out
+        for story in stories:
+            counts[side := story.split or "training"] += 1
+            if most is None or counts[side] <= most:
+                yield story
+            elif not story.split:  # after one that is marked for training, others may be held out
+                return
+
+
+def data_settings(
+    overrides: Iterable[str] | Mapping[str, Any], base: Mapping[str, Any] = {}
+) -> DataSettings:
+    """Returns the settings that `data.*` overrides give."""
+    values = overrides if isinstance(overrides, Mapping) else dict(map(parse_override, overrides))
+    return build(_OnlyData, flatten_values(_OnlyData, {**base, **values})).data
+
+
+class _OnlyData(Section):
+    data: DataSettings = DataSettings()
+
+
+def _with_ending(story: Story, size: EndingSize, split: str) -> Story | Incomplete:
+    sentences, count = story.sentences, 1
+    if size != "sentence" and not (story.has_ending or story.candidates):
+        count = size if isinstance(size, int) else story.last_paragraph or len(sentences)
+    if len(sentences) <= count and not story.candidates:
+        lengths = {0: "no sentence", 1: "only one sentence"}
+        length = "only one paragraph" if size == "paragraph" else f"only {len(sentences)} sentences"
+        length = lengths.get(len(sentences), length)
+        return Incomplete(f"{story.origin}: {length}, {' '.join(sentences)[:60]!r}")
+    if count > 1:
+        whole = (*sentences[:-count], joined(sentences[-count:]))
+        story = replace(story, sentences=whole, has_ending=True)
+        if excess := story.excess:
+            return Incomplete(f"{story.origin}: {excess}")
+    return replace(story, split=split) if split else story
+
+
+def _stories(data: Data, reading: Reading) -> Generator[Story, None, None]:
+    checked = map(partial(_within_limits, reading=reading), _read(data, reading))
+    description = "rows that lack a part of their story or are too long"
+    with closing(leave_out(checked, description)) as stories:
         if (first := next(stories, None)) is None:
-            raise StoryrayError(f"{public_name(data)}: it holds no stories.")
+            raise StoryrayError(f"{name_of(data)}: it holds no stories.")
         yield first
         yield from stories
 
 
-def read_whole_stories(
-    data: str | StoragePath, limit: int | None = None, rules: int = CURRENT_RULES
-) -> Iterator[Story]:
-    """Yields up to `limit` stories that have an ending, or candidate endings.
-
-    Large corpora hold a few stories with no full stops, which read as one sentence. Those are left
-    out and counted.
-    """
-    checked = (
-        story
-        if len(story.sentences) > 1 or story.candidates
-        else Incomplete(f"{story.origin}: only one sentence, {story.sentences[0][:60]!r}")
-        for story in read_stories(data, rules=rules, stream=limit is not None)
-    )
-    cure = "A story needs at least two: a context and an ending."
-    stories = leave_out(checked, "stories that have no ending", cure, _MAX_ONE_SENTENCE_SHARE)
-    return islice(stories, limit)
+def _within_limits(story: Story | Incomplete, reading: Reading) -> Story | Incomplete:
+    if isinstance(story, Incomplete):
+        return story
+    if not (story.sentences or reading.ending):
+        return Incomplete(f"{story.origin}: the story is empty")
+    if (excess := story.excess) and story.candidates:  # its place among the items may matter
+        raise StoryrayError(f"{story.origin}: {excess}.")
+    return Incomplete(f"{story.origin}: {excess}") if excess else story
 
 
-def _read(data: str, rules: DataRules, stream: bool) -> Iterator[Story | Incomplete]:
-    if data == SAMPLE and not Path(data).exists():
-        yield from sample_stories()
-    elif _is_hub_name(data):
-        yield from read_hub(data, rules, stream)
-    else:
-        read = partial(_read_file, split_text=rules.split_text)
-        for topic, row in read_files(data, SUFFIXES, read):
-            yield row if isinstance(row, Incomplete) or row.topic else replace(row, topic=topic)
-
-
-def read_files(
-    data: str, suffixes: tuple[str, ...], read: Callable[[Any, str], Iterator[Item]]
-) -> Iterator[tuple[str, Item]]:
-    """Applies `read` to a file, or to a folder's files. Yields each item with its file's stem."""
-    shown = public_name(data)
-    try:
-        filesystem, path = _open_filesystem(data)
-        for file, name in _files(filesystem, path, shown, suffixes):
-            stem = printable(unicodedata.normalize("NFC", PurePosixPath(file).stem))
-            with filesystem.open(file, "rb") as stream:
-                yield from ((stem, item) for item in read(stream, name))
-    except FileNotFoundError:
-        raise StoryrayError(f"{shown}: there is no such file or folder.") from None
-    except Exception as error:  # each driver has errors of its own, which may quote the URI
-        if isinstance(error, StoryrayError) or not (isinstance(error, OSError) or "://" in data):
-            raise
-        raise StoryrayError(f"{shown}: cannot be read ({_reason(error, data)}).") from None
-
-
-def _reason(error: Exception, data: str) -> str:
-    """Describes a driver's error. Its text may quote the URI, so is shown only if that is safe."""
-    words = str(error) if public_name(data) == data else type(error).__name__
-    return getattr(error, "strerror", None) or words
-
-
-def as_text(stream: Any) -> TextIO:
-    # Buffered, or each line of a file in a bucket could be a request.
-    return io.TextIOWrapper(
-        io.BufferedReader(stream, 2**22), encoding="utf-8-sig", errors="surrogateescape"
-    )
+def _read(data: Data, reading: Reading) -> Iterator[Story | Incomplete]:
+    if not is_named(data):
+        return read_object(data, name_of(data), reading)
+    if (name := str(data)) == SAMPLE and not Path(name).exists():
+        return sample_stories()
+    return read_hub(name, reading) if _is_hub_name(name) else _read_files(name, reading)
 
 
 def _is_hub_name(data: str) -> bool:
     """Whether `data` names a Hub data set. A mistyped local path must not be sent to the Hub."""
-    match = _HUB_NAME.fullmatch(data)
-    return bool(match and not Path(match[1]).exists() and not data.lower().endswith(SUFFIXES))
+    match, suffixes = _HUB_NAME.fullmatch(data), (*SUFFIXES, *COMPRESSIONS, ".zip")
+    return bool(match and not Path(match[1]).exists() and not data.lower().endswith(suffixes))
 
 
-def _open_filesystem(data: str) -> tuple[Any, str]:
-    if "://" not in data:
-        return fsspec.filesystem("file"), data
-    try:
-        return open_filesystem(data)
-    except (ImportError, ValueError) as error:
-        raise StoryrayError(f"{public_name(data)}: {_reason(error, data)}") from None
+def _read_files(data: str, reading: Reading) -> Iterator[Story | Incomplete]:
+    first = reading.first_version
+    with opened(data, _FIRST_SUFFIXES if first else SUFFIXES, deep=not first) as files:
+        splits = [""] * len(files) if first else _splits_of(files, reading)
+        texts = Counter(s for file, s in zip(files, splits, strict=True) if file.suffix in _TEXTS)
+        for file, split in sorted(zip(files, splits, strict=True), key=lambda each: not each[1]):
+            topic = file.stem
+            if reading.settings.story_per == "file" and file.suffix in _TEXTS:
+                folders = [name for name in file.folders if not is_split_name(name)]
+                topic = printable(folders[-1]) if folders else Path(name_of(data)).stem
+            with file.open() as stream:
+                for story in in_split(_decoded(file, stream, reading, texts[split] > 1), split):
+                    yield story if isinstance(story, Incomplete) else story.on_topic(topic)
 
 
-def _files(
-    filesystem: Any, path: str, data: str, suffixes: tuple[str, ...]
-) -> list[tuple[str, str]]:
-    """Returns each file's path, and its name as the user would write it."""
-    if not filesystem.isdir(path):
-        return [(path, data)]
-    names = {
-        file: name
-        for file in sorted(filesystem.ls(path, detail=False))
-        if not (name := PurePosixPath(file).name).startswith(_HIDDEN)
-    }
-    files = [
-        (file, f"{data.rstrip('/')}/{name}")
-        for file, name in names.items()
-        if name.lower().endswith(suffixes) and not _README_OR_LICENCE.fullmatch(name)
-    ]
-    if not files:
-        raise StoryrayError(f"{data}: the folder has no {', '.join(suffixes)} file.")
-    if readmes := list(filter(_README_OR_LICENCE.fullmatch, names.values())):
-        log.info(f"{data}: passed over {', '.join(readmes)}.")
-    known = (*SUFFIXES, ".gold")
-    if others := [n for n in names.values() if not (n.lower().endswith(known) or n in readmes)]:
-        log.warning(
-            f"{data}: passed over {len(others)} folders or files of other kinds, such as "
-            f"{others[0]!r}."
+def _splits_of(files: list[File], reading: Reading) -> list[str]:
+    """Returns the held-out split that each file's folders or name give it, or else ''."""
+    has_training = any(split_named(file.stem) == "training" for file in files)
+
+    def split_of(file: File) -> str:
+        named = next(filter(None, map(split_named, file.folders)), "")
+        # The name of a text file may be its story's title, such as `the-test.txt`.
+        may_be_title = file.suffix in (*_TEXTS, ".story") and (
+            reading.settings.story_per == "file" or not (has_training or is_split_name(file.stem))
         )
-    return files
+        return named if named or may_be_title else split_named(file.stem)
+
+    splits = [split if (split := split_of(file)) in _HELD_OUT else "" for file in files]
+    return splits if len(set(splits)) > 1 else [""] * len(files)
+
+
+def _decoded(
+    file: File, stream: Any, reading: Reading, among_others: bool
+) -> Iterator[Story | Incomplete]:
+    """Reads a file, and asks for its encoding if that is wrong."""
+    try:
+        yield from _read_file(file, stream, reading, among_others)
+    except Undecodable as error:
+        if file.suffix in (".parquet", ".xlsx"):
+            raise
+        encoding = reading.settings.encoding
+        raise StoryrayError(
+            f"{error.origin}: this is not {encoding.upper()} text. Set "
+            f"data.encoding={error.likely_encoding} if that is its encoding, or name another."
+        ) from None
 
 
 def _read_file(
-    stream: Any, name: str, split_text: SentenceSplitter
+    file: File, stream: Any, reading: Reading, among_others: bool
 ) -> Iterator[Story | Incomplete]:
-    suffix = PurePosixPath(name).suffix.lower()
+    name, suffix = file.name, file.suffix
     if suffix == ".parquet":
-        return read_records(parquet_records(stream, name), split_text)
+        return read_records(parquet_records(stream, name, reading), reading)
+    if suffix == ".xlsx":
+        return read_workbook(stream, name, reading)
     if suffix not in (*SUFFIXES, ""):
         raise StoryrayError(f"{name}: cannot read {suffix} files. Use {', '.join(SUFFIXES)}.")
-    text = as_text(stream)
+    encoding = codecs.lookup(reading.settings.encoding).name
+    text = as_text(stream, "utf-8-sig" if encoding == "utf-8" else encoding)
     if suffix == ".story":
         return read_story_file(text, name)
     if suffix in (".jsonl", ".ndjson", ".json"):
-        return read_records(json_records(text, name, whole=suffix == ".json"), split_text)
+        if suffix == ".json" and not reading.first_version and (one := json_document(text, name)):
+            return read_object(one, name, reading)
+        return read_records(json_records(text, name, whole=suffix == ".json"), reading)
     if suffix in (".csv", ".tsv"):
-        return read_delimited(text, name, split_text)
-    header = find_header(text, name)  # spreadsheets save tables as .txt too
-    read = read_delimited if header and header.is_clearly_a_table else read_plain
-    return read(text, name, split_text)
+        return read_delimited(text, name, reading)
+    markdown = suffix in (".md", ".markdown")
+    if not (markdown or reading.settings.story_per):  # spreadsheets save tables as .txt too
+        header = find_header(text, name, partial(role_of, reading=reading))
+        if header and (header.is_clearly_a_table or any(dict(reading.settings.columns).values())):
+            return read_delimited(text, name, reading)
+    if reading.first_version:
+        return read_plain(text, name, reading)
+    return TextFile(text, name, reading, markdown, among_others).stories()

@@ -5,52 +5,54 @@ another, its data would have another fingerprint, or its test stories would be t
 change to how an accepted file is read or split needs a new version here.
 """
 
-import hashlib
 import re
-from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import partial
 
-import numpy as np
-from numpy.typing import NDArray
-
-from storyray.data.sentences import SentenceSplitter, split_text
-from storyray.data.splitting import TRAINING, split_by_context
+from storyray.config.data import EndingSize, ReadingSettings
+from storyray.data.sentences import split_text
 
 CURRENT_RULES = 2
 
+_SPLIT_WORDS = {
+    "training": "train(?:ing)?",
+    "validation": "val|valid|validation|eval|evaluation|dev",
+    "test": "test(?:ing)?|h[eo]ld[_. -]?out",
+}
+# A word of a name, as in `eval`, `ood_test`, `test2`, `testset` and `storyDev`.
+_SPLIT_NAME = re.compile(
+    "(?:(?<![A-Za-z])|(?<=[a-z])(?=[A-Z]))(?i:{})(?i:set|data)?(?![a-z])".format(
+        "|".join(f"(?P<{split}>{words})" for split, words in _SPLIT_WORDS.items())
+    )
+)
+
 
 @dataclass(frozen=True)
-class DataRules:
-    version: int
-    split_text: SentenceSplitter
-    split_stories: Callable[[Iterable[Sequence[str]], int, str], NDArray[np.int64]]
-    held_out_name: re.Pattern[str]
-    """Matches the splits of a Hub data set that are not for training."""
+class Reading:
+    """All that decides which stories a source gives."""
+
+    settings: ReadingSettings = ReadingSettings()  # noqa: RUF009 (it is frozen)
+    rules: int = CURRENT_RULES
+    ending: EndingSize | None = None
+    """The size of a whole story's ending, or None if the stories need no ending."""
+    stream: bool = False
+    """Whether a Hub data set is fetched only as far as it is read."""
+    keep_columns: bool = False
+    """Whether each story keeps the other columns of its row."""
+
+    @property
+    def first_version(self) -> bool:
+        """Whether it reads as format 1 did, which had none of the settings and no given splits."""
+        return self.rules == 1
+
+    def split_text(self, text: str) -> list[str]:
+        return split_text(text, self.rules == 1)
 
 
-def _split_by_whole_story(
-    stories: Iterable[Sequence[str]], held_out: int, name: str
-) -> NDArray[np.int64]:
-    """Splits as version 1 did: copies of a story stay together, but a context's endings may not."""
-    texts = ("\n".join(story).casefold().encode() for story in stories)
-    hashes = np.fromiter((hashlib.blake2b(text, digest_size=8).digest() for text in texts), "V8")
-    distinct, rank = np.unique(hashes.view("<u8"), return_inverse=True)
-    return (rank // max(1, min(held_out, len(distinct) // 20))).clip(max=TRAINING)
+def split_named(name: str) -> str:
+    """Returns `training`, `validation` or `test` by the last such word of `name`, or else ''."""
+    return next((str(word.lastgroup) for word in reversed([*_SPLIT_NAME.finditer(name)])), "")
 
 
-RULES = {
-    1: DataRules(
-        1,
-        partial(split_text, inch_marks=False),
-        _split_by_whole_story,
-        re.compile("^(val|dev|test)"),
-    ),
-    2: DataRules(
-        2,
-        split_text,
-        split_by_context,
-        # At the start of any word of the name, as in `eval`, `ood_test` and `storyDev`.
-        re.compile("((?<![A-Za-z])|(?<=[a-z])(?=[A-Z]))(?i:e?val|dev|test|h[eo]ld[_.-]?out)"),
-    ),
-}
+def is_split_name(name: str) -> bool:
+    """Whether `name` is the name of a split and no more."""
+    return _SPLIT_NAME.fullmatch(name.strip()) is not None

@@ -21,32 +21,48 @@ _OTHER_SIGNS = re.compile(r"[^\w\x00-\x7f]+")
 
 
 def split_by_context(
-    stories: Iterable[Sequence[str]], held_out: int, name: str
+    stories: Iterable[Sequence[str]], held_out: int, name: str, given: Sequence[int] = ()
 ) -> NDArray[np.int64]:
     """Returns each story's index into SPLITS, which does not depend on the order of the stories.
 
-    The contexts with the lowest hashes are held out. Scoring one story of each keeps the scored
-    stories independent, which every interval and p-value assumes.
+    `given` has the data's own index for each story. A held-out set that it lacks is made of the
+    contexts with the lowest hashes. Scoring one story of each context keeps the scored stories
+    independent, which every interval and p-value assumes.
     """
     contexts, wholes = _hash_stories(stories)
+    own = np.asarray(given) if len(given) else np.full(len(contexts), TRAINING)
     _, group, sizes = np.unique(contexts, return_inverse=True, return_counts=True)
-    if len(sizes) < 3:
+    sides = np.full(len(sizes), TRAINING)
+    for side in (VALIDATION, TEST):
+        sides[group[own == side]] = side
+    lacking = [side for side in (VALIDATION, TEST) if side not in sides]
+    free = np.flatnonzero(sides == TRAINING)
+    if len(free) <= len(lacking):
+        outside = " outside its own held-out sets" * (len(free) < len(sizes))
         raise StoryrayError(
-            f"{name}: its {len(group)} stories have only {len(sizes)} different "
-            f"context{'s' * (len(sizes) != 1)}. Training needs at least 3, since two are held out "
-            "with all their endings. A context is all of a story but its last sentence."
+            f"{name}: its {len(group)} stories have only {len(free)} different "
+            f"context{'s' * (len(free) != 1)}{outside}. Training needs one, and validation and "
+            "test each need another. A context is all of a story but its ending."
         )
-    per_side = max(1, min(held_out, len(sizes) // 20))
+    per_side = _held_out_size(held_out, len(free))
     # A context with very many endings is trained on, or holding it out would waste the data.
     # More than half of the contexts are within this bound, so there are always enough.
-    eligible = np.flatnonzero(sizes <= 2 * len(group) / min(len(sizes), 20 * per_side))
-    sides = np.full(len(sizes), TRAINING)
-    sides[eligible[:per_side]], sides[eligible[per_side : 2 * per_side]] = VALIDATION, TEST
+    eligible = free[sizes[free] <= 2 * sizes[free].sum() / min(len(free), 20 * per_side)]
+    for place, side in enumerate(lacking):
+        sides[eligible[place * per_side : (place + 1) * per_side]] = side
     split: NDArray[np.int64] = sides[group]
-    rows = np.flatnonzero(split != TRAINING)
-    rows = rows[np.lexsort((wholes[rows], group[rows]))]
-    split[rows[1:][np.diff(group[rows]) == 0]] += SPARE_VALIDATION - VALIDATION
+    for side, spare in ((VALIDATION, SPARE_VALIDATION), (TEST, SPARE_TEST)):
+        rows = np.flatnonzero(split == side)
+        rows = rows[np.lexsort((wholes[rows], own[rows] != side, group[rows]))]
+        scored = rows[np.diff(group[rows], prepend=-1) != 0][:held_out]
+        split[rows] = spare
+        split[scored] = side
     return split
+
+
+def _held_out_size(wanted: int, contexts: int) -> int:
+    """Takes up to a tenth of the contexts, or up to a fifth if that gives no more than 100."""
+    return max(1, min(wanted, max(contexts // 10, min(contexts // 5, 100))))
 
 
 def _hash_stories(
@@ -76,6 +92,8 @@ def _hash_stories(
 
 def _letters(sentence: str) -> bytes:
     """Drops case, accents, spaces and punctuation. A sentence of emoji alone keeps its emoji."""
+    if sentence.isascii():
+        return sentence.encode().lower().translate(None, _ASCII_SIGNS)
     text = unicodedata.normalize("NFKD", sentence).casefold()
     if not text.isascii() and any(map(str.isalnum, text)):
         text = _OTHER_SIGNS.sub("", text)

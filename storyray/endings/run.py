@@ -7,7 +7,7 @@ from typing import Self
 import torch
 
 from storyray.config.loading import replace
-from storyray.data.corpus import Splits
+from storyray.data.corpus import Corpus, Splits
 from storyray.data.preparation import Stories
 from storyray.data.seen_sentences import SeenSentences
 from storyray.data.tokenizer import Tokenizer
@@ -82,7 +82,7 @@ class EndingRun(Run[EndingSettings, Splits]):
             )
         if settings.data.max_ending_tokens is None:
             fitted = earlier.settings.data.max_ending_tokens if earlier else None
-            fitted = fitted or splits.fitting_ending_length()
+            fitted = fitted or splits.fitting_ending_length(128 if stories.rules == 1 else 512)
             settings = replace(settings, {"data.max_ending_tokens": fitted})
             if settings.generator.pretrained and earlier is None:
                 from storyray.endings import model_checks
@@ -126,11 +126,16 @@ def _new_tokenizer(stories: Stories, settings: EndingSettings) -> Tokenizer:
 
 
 def _log_truncation(splits: Splits, settings: EndingSettings) -> None:
-    train, limits = splits.train, settings.data
-    for part, lengths, name in (
-        ("contexts", train.context_lengths(train.endings), "max_context_tokens"),
-        ("endings", train.lengths(train.endings), "max_ending_tokens"),
+    corpora = {
+        "training": splits.train,
+        "validation": splits.validation.corpus,
+        "test": splits.test.corpus,
+    }
+    for part, measure, name in (
+        ("contexts", Corpus.context_lengths, "max_context_tokens"),
+        ("endings", Corpus.lengths, "max_ending_tokens"),
     ):
-        limit = getattr(limits, name)
-        if count := int((lengths > limit).sum()):
-            log.info(f"{count} training {part} are cut to {limit} tokens (data.{name}).")
+        limit = getattr(settings.data, name)
+        counts = {side: (measure(c, c.endings) > limit).sum() for side, c in corpora.items()}
+        if cut := ", ".join(f"{count} {side}" for side, count in counts.items() if count):
+            log.info(f"{cut} {part} are cut to {limit} tokens (data.{name}).")

@@ -1,22 +1,20 @@
 """Reads the sheets that raters filled in, in the forms in which spreadsheet programs save them."""
 
 import unicodedata
-import zipfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
-from typing import Any
 
 from storyray.data.delimited import find_header, read_rows, repeats_header
 from storyray.data.layouts import plain_name
+from storyray.data.workbooks import workbook_tables
 from storyray.errors import StoryrayError
 from storyray.evaluation.study_questions import Answer, Question, Texts
 from storyray.evaluation.study_sheets import unescape_formula
 
 _READABLE = (".csv", ".tsv", ".txt", ".xlsx")
 _UNREADABLE = (".xls", ".xlsm", ".ods", ".numbers")
-_MAX_WORKBOOK_MB, _MAX_COLUMNS, _HEADER_SEARCH_ROWS = 64, 256, 1000
+_MAX_WORKBOOK_MB = 64
 
 Row = tuple[str, list[str]]  # its origin (file and line) and its cells
 Cell = tuple[str, str, str, str]  # its origin, item, column and text
@@ -132,36 +130,4 @@ def _delimited_tables(file: Path, is_known: Callable[[str], bool]) -> Iterator[I
 
 
 def _workbook_tables(file: Path, is_known: Callable[[str], bool]) -> Iterator[Iterator[Row]]:
-    import openpyxl
-
-    with _reading_workbook(file), zipfile.ZipFile(file) as archive:
-        if sum(part.file_size for part in archive.infolist()) > _MAX_WORKBOOK_MB * 10**6:
-            raise StoryrayError(
-                f"{file}: it unpacks to more than the limit of {_MAX_WORKBOOK_MB} MB. Save its "
-                "sheets of answers as CSV."
-            )
-        book = openpyxl.load_workbook(file, read_only=True, data_only=True)
-    with closing(book):
-        for sheet in book.worksheets:
-            first = list(islice(rows := _filled_rows(file, sheet), _HEADER_SEARCH_ROWS))
-            known = [sum(map(is_known, cells)) for _, cells in first]
-            if any(known):
-                yield chain(first[known.index(max(known)) :], rows)
-
-
-def _filled_rows(file: Path, sheet: Any) -> Iterator[Row]:
-    """Yields the non-empty rows, within bounds: one far-off cell implies billions of empty ones."""
-    with _reading_workbook(file):
-        rows = sheet.iter_rows(max_row=2**20, max_col=_MAX_COLUMNS, values_only=True)
-        for number, row in enumerate(rows, start=1):
-            if row.count(None) < len(row):
-                cells = ["" if cell is None else str(cell) for cell in row]
-                yield f"{file}, {sheet.title} row {number}", cells
-
-
-@contextmanager
-def _reading_workbook(file: Path) -> Iterator[None]:
-    try:
-        yield
-    except (zipfile.BadZipFile, KeyError, ValueError, SyntaxError):
-        raise StoryrayError(f"{file}: this is not an Excel workbook, or it is damaged.") from None
+    return (rows for _, rows in workbook_tables(file, str(file), is_known, _MAX_WORKBOOK_MB))

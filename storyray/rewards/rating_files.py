@@ -6,11 +6,12 @@ from pathlib import PurePosixPath
 from typing import Any, TextIO
 
 from storyray.data.delimited import find_header, read_rows, repeats_header
+from storyray.data.files import as_text, read_files
 from storyray.data.incomplete import Incomplete, leave_out
 from storyray.data.json_files import json_records
 from storyray.data.layouts import Layout, plain_name
-from storyray.data.reading import as_text, read_files
-from storyray.data.sentences import split_text
+from storyray.data.rows import read_row
+from storyray.data.rules import Reading
 from storyray.errors import StoryrayError
 from storyray.rewards.ratings import RatedEnding
 from storyray.storage import public_name
@@ -20,7 +21,7 @@ Fields = Sequence[tuple[str, Any]]
 _COLUMNS = ("context", "ending", "rating")
 _EXPECTED = "Ratings need a context, an ending and a rating, under those names."
 _JSON, _TABLES = (".jsonl", ".ndjson", ".json"), (".csv", ".tsv", ".txt")
-_LAYOUT = Layout.of(_COLUMNS[:2], origin="")
+_LAYOUT = Layout.of(_COLUMNS[:2], Reading())
 # A decimal comma is accepted, unless it could be the mark of a thousand.
 _NUMBER = re.compile(r"[+-]?(\d{1,9}(\.\d*|,(?!\d{3}$)\d+)?|\.\d+)([eE](-\d+|\+?0*\d))?")
 
@@ -71,9 +72,11 @@ def _rated_ending(fields: Fields, origin: str) -> RatedEnding | Incomplete:
             raise StoryrayError(f"{origin}: there are two columns named {column}. Rename one.")
         if (value := values.get(column)) in (None, "") or value != value:  # NaN is an empty cell
             return Incomplete(f"{origin}: there is no {column}")
-    story = _LAYOUT.story([values["context"], values["ending"]], origin, split_text)
+    story = read_row(_LAYOUT, [values["context"], values["ending"]], origin, Reading())
     if isinstance(story, Incomplete):
         return story
+    if excess := story.excess:
+        raise StoryrayError(f"{origin}: {excess}.")
     *context, ending = story.sentences
     if not context:
         return Incomplete(f"{origin}: there is no context")

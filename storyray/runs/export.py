@@ -9,7 +9,7 @@ from storyray.config.settings import Settings
 from storyray.runs.files import write_atomically, write_json
 from storyray.runs.run import Run
 
-_MODEL_SETTINGS = ("pretrained", "encoder", "classifier", "model")
+_PATH_SETTINGS = ("pretrained", "encoder", "classifier", "model", "validation", "test")
 
 
 def public_settings(run: Run[Any, Any]) -> Settings:
@@ -22,7 +22,7 @@ def _hide_folders(value: Any, name: str = "") -> Any:
         return value.model_copy(update=_hide_folders(dict(value)))
     if isinstance(value, dict):
         return {key: _hide_folders(part, key) for key, part in value.items()}
-    return without_folders(value) if value and name in _MODEL_SETTINGS else value
+    return without_folders(value) if value and name in _PATH_SETTINGS else value
 
 
 def public_record(run: Run[Any, Any]) -> dict[str, Any]:

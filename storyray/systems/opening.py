@@ -18,14 +18,14 @@ import storyray
 from storyray.config.formats import FORMAT
 from storyray.config.loading import flatten, to_yaml
 from storyray.config.settings import Settings, is_operational
-from storyray.data.preparation import Stories, load_stories
+from storyray.data.preparation import SavedStories, Stories, load_stories
+from storyray.data.sources import Data
 from storyray.errors import StoryrayError
 from storyray.rewards.models import describe_changed_weights, model_digests
 from storyray.runs.files import copy_file, write_atomically, write_json
 from storyray.runs.lock import InUse, is_vacant, locked
 from storyray.runs.run import Run, S, TrainData, system_of
 from storyray.runs.versions import Versions
-from storyray.storage import StoragePath, public_name
 from storyray.systems.replacing import FolderMismatch, clear_folder, is_replaceable
 
 log = logging.getLogger(__name__)
@@ -37,7 +37,7 @@ _LIBRARIES = ("torch", "ray", "tokenizers", "datasets", "numpy", "safetensors")
 def open_for_training(
     run: Run[S, TrainData],
     settings: S,
-    data: str | StoragePath,
+    data: Data | SavedStories,
     source: Run[S, TrainData] | None,
     of_sweep: Versions | None = None,
 ) -> Iterator[TrainData]:
@@ -51,7 +51,7 @@ def open_for_training(
             existed, conflict = run.exists, _folder_conflict(run, settings, source)
             if existed and not conflict:
                 stories = scratch.enter_context(load_stories(data, settings.data, run.data_rules))
-                conflict = _data_conflict(run, stories, data)
+                conflict = _data_conflict(run, stories)
             if conflict and not is_replaceable(run.path, source):
                 raise StoryrayError(conflict)
             if conflict or not existed:
@@ -60,7 +60,7 @@ def open_for_training(
                 versions = new_versions(source, of_sweep)
                 rules = versions.data_rules
                 stories = scratch.enter_context(load_stories(data, settings.data, rules))
-                if source is not None and (problem := _data_conflict(source, stories, data)):
+                if source is not None and (problem := _data_conflict(source, stories)):
                     raise StoryrayError(problem)
 
             lock.enter_context(locked(run.path))
@@ -68,16 +68,18 @@ def open_for_training(
                 clear_folder(run.path, source)
             elif run.exists != existed:  # another process got here while the data was being read
                 raise InUse(run.path)
+            if not isinstance(data, SavedStories):  # a sweep has shown one already
+                log.info(stories.example)
             train_data, settings = run.prepare(stories, settings, source)
             if run.exists:
                 _update_settings(run, settings)
             else:
-                _create(run, settings, source, _record(settings, data, stories, source, versions))
+                _create(run, settings, source, _record(settings, stories, source, versions))
         yield train_data
 
 
 def would_replace(
-    run: Run[S, TrainData], settings: S, data: str | StoragePath, source: Run[S, TrainData] | None
+    run: Run[S, TrainData], settings: S, data: Data, source: Run[S, TrainData] | None
 ) -> bool:
     """Whether `open_for_training` would replace the existing `run`, and not resume or refuse it."""
     if not is_replaceable(run.path, source):
@@ -85,7 +87,7 @@ def would_replace(
     if _folder_conflict(run, settings, source):
         return True
     with load_stories(data, settings.data, run.data_rules) as stories:
-        return _data_conflict(run, stories, data) is not None
+        return _data_conflict(run, stories) is not None
 
 
 def _update_settings(run: Run[S, TrainData], settings: S) -> None:
@@ -166,12 +168,12 @@ def _folder_conflict(
     return "\n".join([f"{run.path} holds a run with other settings:", *lines, cure])
 
 
-def _data_conflict(run: Run[S, TrainData], stories: Stories, data: str | StoragePath) -> str | None:
+def _data_conflict(run: Run[S, TrainData], stories: Stories) -> str | None:
     if (stored := run.record["data"])["sha256"] == stories.fingerprint:
         return None
     return (
         f"{run.path} was trained on other stories: {stored['stories']} from {stored['source']}, "
-        f"against {len(stories)} in {public_name(data)}."
+        f"against {len(stories)} in {stories.source}."
     )
 
 
@@ -204,7 +206,6 @@ def _copy_pretraining(run: Run[S, TrainData], settings: S, source: Run[S, TrainD
 
 def _record(
     settings: S,
-    data: str | StoragePath,
     stories: Stories,
     source: Run[S, TrainData] | None,
     versions: Versions,
@@ -219,7 +220,7 @@ def _record(
             **{name: metadata.version(name) for name in _LIBRARIES},
         },
         "data": {
-            "source": public_name(data),
+            "source": stories.source,
             "stories": len(stories),
             "sha256": stories.fingerprint,
         },

@@ -1,10 +1,10 @@
 """A sweep's folder. Its JSON record of each trial is all that resuming needs."""
 
 import io
+import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, dataclass, field
-from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import TypeAdapter
@@ -12,18 +12,21 @@ from pydantic import TypeAdapter
 from storyray.config.formats import FORMAT
 from storyray.config.loading import fill_in, flatten
 from storyray.config.settings import is_operational
-from storyray.data.preparation import Stories, load_stories
+from storyray.data.preparation import SavedStories, Stories, load_stories
+from storyray.data.sources import Data
 from storyray.errors import StoryrayError
 from storyray.rewards.models import describe_changed_weights, model_digests
 from storyray.runs.files import read_json, read_text, write_atomically, write_json
 from storyray.runs.lock import is_vacant, locked
 from storyray.runs.run import Run
 from storyray.runs.versions import Versions
-from storyray.storage import StoragePath, public_name
+from storyray.storage import StoragePath
 from storyray.systems.opening import describe_changes, new_versions
 from storyray.systems.recipes import SYSTEMS
 from storyray.systems.replacing import FolderMismatch, clear_folder, is_replaceable
 from storyray.tuning.sweep import Range, Sweep, SweepSettings
+
+log = logging.getLogger(__name__)
 
 _UNSOUND = -1e30  # finite, since ASHA interpolates between scores
 
@@ -75,9 +78,9 @@ class SweepStore:
     folder: StoragePath
 
     @property
-    def stories(self) -> StoragePath:
+    def stories(self) -> SavedStories:
         """A copy of the data, since trials run on nodes that may not see the user's files."""
-        return self.folder / "data" / "stories.parquet"
+        return SavedStories(self.folder / "data" / "stories.parquet")
 
     @property
     def versions(self) -> Versions:
@@ -98,7 +101,7 @@ class SweepStore:
 
     @contextmanager
     def open_for_training(
-        self, sweep: Sweep, data: str | Path, source: Run[Any, Any] | None = None
+        self, sweep: Sweep, data: Data, source: Run[Any, Any] | None = None
     ) -> Iterator[None]:
         """Holds the folder for this sweep. One that differs and has trained nothing is replaced."""
         with ExitStack() as stack:
@@ -110,7 +113,7 @@ class SweepStore:
                 self._start(stack, sweep, data, source, replacing=True)
             yield
 
-    def would_replace(self, sweep: Sweep, data: str | Path, source: Run[Any, Any] | None) -> bool:
+    def would_replace(self, sweep: Sweep, data: Data, source: Run[Any, Any] | None) -> bool:
         """Whether `open_for_training` would replace the sweep that is in the folder."""
         if not is_replaceable(self.folder, source):
             return False
@@ -125,7 +128,7 @@ class SweepStore:
         self,
         stack: ExitStack,
         sweep: Sweep,
-        data: str | Path,
+        data: Data,
         source: Run[Any, Any] | None,
         replacing: bool,
     ) -> None:
@@ -137,14 +140,15 @@ class SweepStore:
                 f"{self.folder} is not a sweep and is not empty. Choose another --out."
             )
         with self._checked_stories(sweep, data, source, earlier) as stories:
+            log.info(stories.example)
             copy = None if earlier else _as_parquet(stories)
         stack.enter_context(locked(self.folder))
         if replacing:
             clear_folder(self.folder, source)
         if copy is not None:
-            write_atomically(self.stories, copy)
+            write_atomically(self.stories.path, copy)
             write_atomically(self.folder / "data" / ".rayignore", "*\n")
-        data_record = {"source": public_name(data), "sha256": stories.fingerprint}
+        data_record = {"source": stories.source, "sha256": stories.fingerprint}
         record = earlier or {"format": FORMAT, **asdict(new_versions(source))}
         record.setdefault("reward_models", _reward_digests(sweep))
         write_json(file, record | {"data": data_record, "sweep": _definition(sweep)})
@@ -153,7 +157,7 @@ class SweepStore:
     def _checked_stories(
         self,
         sweep: Sweep,
-        data: str | Path,
+        data: Data,
         source: Run[Any, Any] | None,
         earlier: dict[str, Any] | None,
     ) -> Iterator[Stories]:

@@ -32,7 +32,7 @@ METRICS = {
 log = logging.getLogger(__name__)
 
 _CHECKED_POINTS = 500
-_HOLD_OUT = ("system", "data.held_out", "data.max_stories")
+_HOLD_OUT = re.compile(r"system|data\.(?!max_\w+_tokens).+")
 _NO_EFFECT = (
     "resources.",
     "logging.",
@@ -188,7 +188,7 @@ class Sweep:
             )
 
     def _check_key(self, key: str, options: list[Any] | Range) -> None:
-        if key in _HOLD_OUT:
+        if _HOLD_OUT.fullmatch(key):
             raise StoryrayError(
                 f"{key} cannot be swept: trials must be scored on the same stories."
             )

@@ -7,11 +7,13 @@ import datasets
 import pytest
 import yaml
 
-from storyray import StoryrayError, read_stories
+from storyray import StoryrayError
 from storyray.config.data import DataSettings
 from storyray.data import reading
+from storyray.data.hub import read_hub
 from storyray.data.preparation import load_stories
-from storyray.data.rules import CURRENT_RULES, RULES
+from storyray.data.rules import Reading, split_named
+from storyray.data.splitting import SPLITS
 
 DAMAGED = None
 """In place of a number of stories: a file that fails whatever fetches and reads it."""
@@ -39,7 +41,7 @@ def publish(tmp_path, monkeypatch):
 
 
 def splits_read(name, **options):
-    return [story.sentences[0].split()[2] for story in read_stories(name, **options)]
+    return [story.sentences[0].split()[2] for story in read_hub(name, Reading(**options))]
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -77,10 +79,20 @@ def test_fetching_some_splits_hides_none_from_later_readers(publish):
 
 
 def test_a_cap_on_the_stories_fetches_no_later_file(publish):
-    publish(train=[10, DAMAGED])
+    publish(train=[200, DAMAGED])
 
     with load_stories("owner/set", DataSettings(max_stories=5)) as stories:
         assert (len(stories), stories.capped) == (5, True)
+
+
+@pytest.mark.parametrize("most", [None, 4])
+def test_a_run_keeps_the_sets_own_splits(publish, most):
+    publish(train=[6], eval=[2], test=[3])
+
+    with load_stories("owner/set", DataSettings(max_stories=most)) as stories:
+        parts = [[s[0].split()[2] for s in stories.part(name)] for name in SPLITS[:3]]
+
+    assert parts == [["eval"] * 2, ["test"] * 3, ["train"] * (most or 6)]
 
 
 def test_a_run_that_began_on_a_split_called_eval_still_reads_it(publish):
@@ -91,8 +103,17 @@ def test_a_run_that_began_on_a_split_called_eval_still_reads_it(publish):
 
 def test_a_name_for_held_out_stories_is_known_in_any_case_and_place():
     held_out = ["eval", "Evaluation", "dev", "val", "TEST", "ood_test", "storyDev", "held_out"]
-    training = ["train", "train_sft", "spring2016", "medieval", "latest", "CONTEST"]
+    training = [
+        "train",
+        "train_sft",
+        "spring2016",
+        "medieval",
+        "latest",
+        "CONTEST",
+        "valentines",
+        "devil",
+    ]
 
-    found = filter(RULES[CURRENT_RULES].held_out_name.search, held_out + training)
+    found = (name for name in held_out + training if split_named(name) in ("validation", "test"))
 
     assert list(found) == held_out

@@ -11,8 +11,8 @@ from storyray import StoryrayError, read_stories
 from storyray.data import json_files
 from storyray.data.delimited import read_delimited
 from storyray.data.json_files import json_records
+from storyray.data.rules import Reading
 from storyray.data.scheherazade import read_gold_file
-from storyray.data.sentences import split_text
 from storyray.data.story import MAX_ROW_CHARACTERS
 
 TEXT = "Bo ran. He fell."
@@ -51,7 +51,7 @@ def endless(start, rest):
 READERS = {
     "jsonl": lambda file: json_records(file, "big", whole=False),
     "json": lambda file: json_records(file, "big", whole=True),
-    "csv": lambda file: read_delimited(file, "big", split_text),
+    "csv": lambda file: read_delimited(file, "big", Reading()),
     "gold": lambda file: read_gold_file(file, "big"),
 }
 

@@ -23,7 +23,7 @@ def tokenizer():
 def prepare(path, stories, tokenizer):
     as_json = path.suffix == ".jsonl"
     path.write_text("".join((json.dumps(s) if as_json else " ".join(s)) + "\n" for s in stories))
-    with load_stories(path, DataSettings()) as loaded:
+    with load_stories(path, DataSettings(held_out=5)) as loaded:
         return loaded.fingerprint, loaded.encode(tokenizer)
 
 

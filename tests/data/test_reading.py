@@ -1,3 +1,4 @@
+import gzip
 import io
 import json
 
@@ -110,11 +111,11 @@ def test_parquet_folders_and_uris_give_the_same_stories(tmp_path, caplog):
     pq.write_table(pa.table({"text": TEXTS[:1], "at": far}), tmp_path / "A.parquet")
     (tmp_path / "License plate.txt").write_text(TEXTS[1])
     (tmp_path / "README.txt").write_text("These are stories. Enjoy them.")
-    (tmp_path / "c.xlsx").touch()
+    (tmp_path / "c.docx").touch()
 
     for data in (tmp_path, tmp_path.as_uri()):
         assert [story.sentences for story in read_stories(data)] == STORIES
-    assert "passed over 1 folders or files of other kinds, such as 'c.xlsx'" in caplog.text
+    assert "passed over 1 files of other kinds, such as 'c.docx'" in caplog.text
 
 
 def test_cells_that_look_like_numbers_or_gaps_stay_text(tmp_path):
@@ -197,9 +198,9 @@ def test_cloze_items_keep_their_context_apart_from_their_candidates(
             lines(HEADER, "A.,B.,C.", 'A.,"B.,C.', "A.,B.,C."),
             "line 3: a quote is unclosed",
         ),
-        ("s.csv", lines(HEADER, "A.,B.,C.", "A.,,"), "line 3: only one sentence"),
+        ("s.csv", lines(HEADER, "A.,,"), "line 2: only one sentence"),
         ("s.csv", lines(f"id,{HEADER}", "1,,,"), "line 2: the story is empty"),
-        ("s.csv", lines("a,b", "A.,B."), "line 1: no header found in 'a,b'"),
+        ("s.csv", lines("A.,B.", "C.,D."), "line 1: no header found in 'A.,B.'"),
         ("s.csv", lines("sentence1,sentence3", "A.,B."), "line 1: a column is missing or doubled"),
         (
             "s.csv",
@@ -207,7 +208,7 @@ def test_cloze_items_keep_their_context_apart_from_their_candidates(
             "line 42: this is not UTF-8",
         ),
         ("s.csv", lines(HEADER, "A.,B.,C.").encode("utf-16"), "line 1: this is not UTF-8"),
-        ("s.csv", lines("context,target", "A b.,C d."), "line 2: the column 'target' holds a"),
+        ("s.csv", lines("text,target", "A b. C.,C d."), "line 2: the column 'target' holds a"),
         ("s.csv", lines(f"{HEADER},sentense4", "A.,B.,C.,D d."), "line 2: the column 'sentense4'"),
         ("s.csv", lines("story,text", "1,A b. C d."), "line 1: 'story' and 'text' could each be"),
         (
@@ -216,7 +217,7 @@ def test_cloze_items_keep_their_context_apart_from_their_candidates(
             "line 3: the header comes again, with its columns in another order",
         ),
         ("s.txt", "Bo ran. He fell.\nHe got up. He cried.\n\n" * 3, "a line or a group"),
-        ("s.json", json.dumps({"stories": TEXTS}, indent=1), "a record runs over several lines"),
+        ("s.jsonl", json.dumps({"stories": TEXTS}, indent=1), "a record runs over several lines"),
         ("s.jsonl", '{"context": "A b.", "endings": ["C.", "D."], "label": 0}', "0 and 1"),
         ("s.csv", lines(HEADER), "holds no stories"),
         ("s.csv", "", "holds no stories"),
@@ -229,9 +230,13 @@ def test_cloze_items_keep_their_context_apart_from_their_candidates(
         ("s.jsonl", lines('{"body": "A b. C d."}'), "line 1: no story among the columns 'body'"),
         ("s.jsonl", lines('{"sentences": ["A.", {}]}'), "line 1: sentence 2 holds a dict"),
         ("s.parquet", "not a table", "not a readable Parquet file"),
-        ("s.xlsx", "", "cannot read .xlsx files"),
+        ("s.xlsx", "", "not an Excel workbook"),
+        ("s.docx", "", "cannot read .docx files"),
+        ("s.csv.gz", gzip.compress(b"text")[:-9], "cannot be read"),
+        ("s.csv.zst", "text", "cannot be read"),
+        ("s.zip", "text", "cannot be read"),
         ("s.txt", "Go on. " + "o" * 1001, "line 1: a sentence has 1001 characters"),
-        ("s.txt", "Go on.\n" * 201, "line 1: the story has 201 sentences"),
+        ("s.txt", "Go on.\n" * 5001, "line 1: the story has 5001 sentences"),
         ("s.txt", "Go on. " * 10**6, "line 1: the story runs on beyond the limit"),
         ("s.txt", "Go on.\n" * 10**6, "line 1: the story runs on beyond the limit"),
         ("s.story", "1 Go on.\n" * 10**6, "line 1: the story runs on beyond the limit"),
@@ -260,7 +265,7 @@ def test_a_mistyped_path_is_not_sent_to_the_hub(tmp_path, monkeypatch):
 
 
 def test_a_drivers_own_error_is_shown_without_the_uris_secret(monkeypatch):
-    def refuse(filesystem, path, *others):
+    def refuse(filesystem, path, *others, **options):
         raise LookupError(f"403 for {path}")
 
     monkeypatch.setattr(type(fsspec.filesystem("memory")), "open", refuse)
@@ -339,7 +344,7 @@ def test_what_is_left_out_is_counted_under_a_cap_too(tmp_path, caplog, most, cap
         assert (len(stories), stories.capped) == (most, capped)
 
     assert "Left out 1 records" in caplog.text
-    assert ("stories that have no ending" in caplog.text) == capped
+    assert ("stories that are too short" in caplog.text) == capped
 
 
 def test_the_real_corpora_are_read_whole(corpora):

@@ -34,6 +34,27 @@ from storyray.data.sentences import split_text
         ["He lived on Main St.", "He loved St. Louis."],
         ["1. Tom ran.", "He was 9.", "He fell."],
         ["وہ گیا۔", "Նա գնաց։", "እሱ ሄደ።", "So."],
+        [
+            '"Is it?" Pip asks.',
+            '"Yes!" Mrs. Fox whispered as she left.',
+            '"Go." Bo said.',
+            "He did.",
+        ],
+        [
+            '"Stop!"',
+            'Bo said, "No."',
+            '"Why?"',
+            "Nobody answered.",
+            '"Go!"',
+            "Then he asked again.",
+        ],
+        [
+            "`` Wait . Stop ! '' he cried .",
+            "Mr . Lee waited . . . and left .",
+            "`` Why ? ''",
+            "So .",
+        ],
+        ["It ran.", "... And ran. :)"],
         ["Мама ушла.", "Кот спал."],
     ],
 )

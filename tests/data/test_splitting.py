@@ -13,7 +13,7 @@ from storyray.systems.runs import RUNS
 from tests.local import TINY
 
 
-def split(stories, held_out=1000):
+def split(stories, held_out=5):
     return [SPLITS[part] for part in split_by_context(stories, held_out, "stories.csv")]
 
 
@@ -52,7 +52,7 @@ def test_a_context_stays_on_one_side_however_it_is_written(respell):
 def test_contexts_in_other_scripts_are_told_apart(first):
     stories = [[chr(ord(first) + n) + "!", "Yes."] for n in range(20)]
 
-    assert Counter(split(stories)) == {"training": 18, "validation": 1, "test": 1}
+    assert Counter(split(stories)) == {"training": 12, "validation": 4, "test": 4}
 
 
 def test_one_story_of_each_context_is_scored_whatever_the_order_of_the_rows():
@@ -89,7 +89,9 @@ def data(tmp_path):
 def test_a_run_keeps_every_held_out_story_and_scores_one_for_each_context(data, tmp_path):
     run = RUNS["endings"].at(tmp_path / "run")
 
-    with open_for_training(run, load_settings("smoke", TINY), data, None) as splits:
+    with open_for_training(
+        run, load_settings("smoke", [*TINY, "data.held_out=2"]), data, None
+    ) as splits:
         trained = run.tokenizer.decode(splits.train.tokens.tolist())
 
     kept = (run.path / "data" / "test.jsonl").read_text().splitlines()
@@ -101,7 +103,9 @@ def test_a_run_keeps_every_held_out_story_and_scores_one_for_each_context(data, 
 def test_the_narrative_agent_learns_no_other_telling_of_a_held_out_story(data, tmp_path):
     run = RUNS["narrative"].at(tmp_path / "run")
 
-    with open_for_training(run, load_settings("narrative"), data, None) as corpus:
+    with open_for_training(
+        run, load_settings("narrative", ["data.held_out=2"]), data, None
+    ) as corpus:
         held_out = {story[0] for story in corpus.split("test") + corpus.split("validation")}
 
     assert len(held_out) == 4

@@ -148,7 +148,7 @@ def test_seeds_are_pooled_other_set_ups_are_refused_and_chance_is_not_called_hel
 ):
     def variant(name, *changes):
         return narrate_locally(
-            tmp_path / name, *TINY_NARRATIVE, "data.max_stories=200", *changes
+            tmp_path / name, *TINY_NARRATIVE, "data.max_stories=200", "data.held_out=10", *changes
         ).path
 
     idle = "ddpg.actor_learning_rate=1e-30"

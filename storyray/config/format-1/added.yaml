@@ -2,6 +2,27 @@
 # needs a line here, under its system or under `sweep`.
 endings:
   rewards.NAME.model: null
+  data.columns.context: null
+  data.columns.ending: null
+  data.columns.group: null
+  data.columns.text: null
+  data.encoding: utf-8
+  data.ending: sentence
+  data.separator: null
+  data.story_per: null
+  data.test: null
+  data.titles: auto
+  data.validation: null
 narrative:
+  data.columns.context: null
+  data.columns.ending: null
+  data.columns.group: null
+  data.columns.text: null
+  data.encoding: utf-8
+  data.separator: null
+  data.story_per: null
+  data.test: null
+  data.titles: auto
+  data.validation: null
   rewards.NAME.model: null
 sweep:

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +10,7 @@ from torch import Tensor
 from storyray.data.incomplete import Incomplete, leave_out
 from storyray.data.reading import read_stories
 from storyray.data.seen_sentences import SeenSentences
+from storyray.data.sources import Data
 from storyray.data.story import Story
 from storyray.data.tokenizer import words_predicted
 from storyray.data.word_vectors import WordSpace
@@ -31,7 +31,7 @@ COMBINED_IF_PRETRAINED = {"evidence": 4, "likelihood": 2, "generation": 1, "fina
 _MAX_EVIDENCE = 1.0
 
 
-def read_cloze(data: str | Path) -> list[Story]:
+def read_cloze(data: Data) -> list[Story]:
     """Reads cloze items. If any has its answer, those that have none are left out."""
     items = list(read_stories(data))
     for item in items:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from storyray.data.sources import Data, name_of
 from storyray.data.story import Story
 from storyray.data.tokenizer import words_predicted
 from storyray.endings.closeness import Space, closeness
@@ -21,7 +22,6 @@ from storyray.evaluation.estimates import UNLIMITED, Estimate, Scores
 from storyray.models.hardware import Hardware
 from storyray.models.policy import Sampling
 from storyray.rewards.judge import LanguageJudge
-from storyray.storage import public_name
 
 log = logging.getLogger(__name__)
 
@@ -32,8 +32,8 @@ _LOG_EVERY_STORIES = 50
 class Options:
     """The options of `evaluate` and `report` for the ending generator."""
 
-    cloze: str | Path | None = None
-    """A file of Story Cloze items."""
+    cloze: Data | None = None
+    """Story Cloze items, in a file or in memory."""
     judge: str | None = None
     """The name or folder of a causal language model that rates fluency and relevance."""
     space: str | None = None
@@ -100,7 +100,7 @@ class Evaluator:
             curve_stories=min(options.stories, len(self._stories)),
             space=self._space.name,
             judge=options.judge,
-            cloze=None if options.cloze is None else Path(public_name(options.cloze)).name,
+            cloze=None if options.cloze is None else Path(name_of(options.cloze)).name,
             cloze_items=len(items),
             cloze_sha256=hashlib.sha256(contents.encode()).hexdigest() if items else None,
         )

@@ -83,9 +83,10 @@ def fingerprints(run: EndingRun) -> dict[Stage, str]:
 def _fingerprint(run: EndingRun, stage: Stage) -> str:
     """Hashes all that decides a stage's metrics: its weights, decoding and data settings."""
     settings = run.settings
-    digest = hashlib.sha256(
-        json.dumps([settings.decoding.model_dump(), settings.data.model_dump()]).encode()
-    )
+    # A stored evaluation stays valid only while the same settings are hashed.
+    sizes = {"max_stories", "held_out", "max_context_tokens", "max_ending_tokens"}
+    described = [settings.decoding.model_dump(), settings.data.model_dump(include=sizes)]
+    digest = hashlib.sha256(json.dumps(described).encode())
     for file in (run.models.generator_file(stage), run.models.discriminator_file(stage)):
         digest.update(file.read_bytes() if file.exists() else b"")
     return digest.hexdigest()

@@ -62,7 +62,7 @@ def choose_contexts(
         if not pool:
             raise StoryrayError("These runs share no test story. Give contexts with --input.")
     else:
-        pool = list(dict.fromkeys(story.sentences for story in read_stories(data)))
+        pool = list(dict.fromkeys(story.context for story in read_stories(data)))
     if len(pool) < stories:
         log.warning(f"There are only {len(pool)} different stories, so the study has that many.")
     return random.Random(seed).sample(pool, min(stories, len(pool)))

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from storyray.data.reading import as_text, read_files
+from storyray.data.files import as_text, read_files
 from storyray.data.scheherazade import read_gold_file
 from storyray.errors import StoryrayError
 from storyray.evaluation.estimates import UNIT, Estimate, Scores
