@@ -1,10 +1,10 @@
 """Groups the lines of a text file into blocks."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import groupby
+from itertools import chain
 from statistics import fmean
 
-from storyray.data.story import require_short_story
+from storyray.data.story import MAX_STORY_CHARACTERS, require_short_story
 
 Line = tuple[str, str]  # its origin and its text
 Blocks = Sequence[Sequence[str]]
@@ -17,16 +17,18 @@ def runs(
     lines: Iterable[Line | None], keep_blank: bool = False, checked: bool = True
 ) -> Iterator[tuple[str, list[str]]]:
     """Yields the origin and texts of each run of lines. An overlong one is refused as it grows."""
-    for inside, run in groupby(lines, lambda line: bool(line and (line[1] or keep_blank))):
-        first, texts, size = "", [], 0
-        for origin, text in filter(None, run if inside else ()):
-            if first := first or (text and origin):
-                texts.append(text)
-                require_short_story(checked * (size := size + (len(text) or 1)), first)
-        while texts and not texts[-1]:
-            texts.pop()
-        if texts:
+    first, texts, size = "", list[str](), 0
+    for line in chain(lines, [None]):
+        if line and (line[1] or (keep_blank and texts)):
+            first, size = first or line[0], size + (len(line[1]) or 1)
+            texts.append(line[1])
+            if checked and size > MAX_STORY_CHARACTERS:
+                require_short_story(size, first)
+        elif texts:
+            while not texts[-1]:
+                texts.pop()
             yield first, texts
+            first, texts, size = "", [], 0
 
 
 def breaks_inside_sentences(blocks: Blocks, finished: Callable[[str], bool]) -> bool:

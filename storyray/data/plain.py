@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
-from itertools import groupby, islice
+from itertools import chain, groupby, islice
 from statistics import fmean
 from typing import NamedTuple, TextIO
 
 from storyray.data import prose
+from storyray.data.files import File
 from storyray.data.incomplete import Incomplete, leave_out
 from storyray.data.lines import SAMPLE_LINES, Blocks, Line, breaks_inside_sentences, runs
 from storyray.data.prose import END_OF_TEXT, SENTENCE_END, is_finished, is_title
@@ -17,10 +18,11 @@ from storyray.data.story import (
     Story,
     bounded_lines,
     clean,
-    printable,
     require_short_story,
 )
 from storyray.errors import StoryrayError
+
+MARKDOWN = (".md", ".markdown")
 
 _MAX_GROUP_LINES = 8
 _MIN_COLLECTION = 20  # so many lines or blocks, each like a whole story, are not one story
@@ -42,12 +44,12 @@ class TextFile:
     """A file of stories. With `among_others`, the whole of it may well be one story."""
 
     def __init__(
-        self, file: TextIO, name: str, reading: Reading, markdown: bool, among_others: bool
+        self, text: TextIO, file: File, reading: Reading, topic: str, among_others: bool
     ) -> None:
-        self._file, self._name, self._reading = file, name, reading
-        self._markdown, self._among_others = markdown, among_others
-        self._head = file.read(MAX_STORY_CHARACTERS + 1)
-        front = _FRONT_MATTER.match(self._head) if markdown else None
+        self._file, self._name, self._reading, self._topic = text, file.name, reading, topic
+        self._markdown, self._among_others = file.suffix in MARKDOWN, among_others
+        self._head = text.read(MAX_STORY_CHARACTERS + 1)
+        front = _FRONT_MATTER.match(self._head) if self._markdown else None
         self._start = front.end() if front else 0
 
     def stories(self) -> Iterator[Story | Incomplete]:
@@ -81,15 +83,25 @@ class TextFile:
         may_have_title = layout.per in ("file", "part") or len(lines) > 1
         titles = self._reading.settings.titles if may_have_title else ""
         if layout.lines_are_sentences and len(lines) > 1:
-            first, second = map(printable, lines[:2])
-            has_title = prose.is_capitalised(first) and is_title(first, second)
-            start = titles == "drop" or (titles == "auto" and has_title)
-            text, titles = SENTENCE_END.join(lines[start:]), ""
-        elif layout.tabs_end_sentences:
+            return Story(self._sentences(origin, lines), origin, topic=self._topic)
+        if layout.tabs_end_sentences:
             text = "\n".join(lines).replace("\t", SENTENCE_END)
         else:
             text = prose.without_markdown("\n".join(lines)) if self._markdown else "\n".join(lines)
-        return prose.story_of(prose.paragraphs_of(text, origin, self._reading, titles), origin)
+        *earlier, last = prose.paragraphs_of(text, origin, self._reading, titles) or [[]]
+        sentences = tuple(chain(*earlier, last))
+        return Story(sentences, origin, topic=self._topic, last_paragraph=len(last))
+
+    def _sentences(self, origin: str, lines: Sequence[str]) -> tuple[str, ...]:
+        """Reads a story with a sentence on each line. Only capitals tell a title from those."""
+        texts, titles = [clean(line, origin) for line in lines], self._reading.settings.titles
+        has_title = not is_finished(texts[0]) and prose.is_capitalised(texts[0])
+        if titles == "drop" or (titles == "auto" and has_title):
+            del texts[0]
+        if "<" in "".join(texts):
+            paragraphs = prose.paragraphs_of(SENTENCE_END.join(texts), origin, self._reading)
+            return tuple(chain(*paragraphs))
+        return tuple(filter(None, texts[:-1] if prose.is_closing_formula(texts[-1]) else texts))
 
     def _separator(self) -> Callable[[str], object]:
         """Returns a test of whether a line, or the line breaks of a gap, lie between stories."""
@@ -98,7 +110,8 @@ class TextFile:
         if len(list(filter(str.strip, END_OF_TEXT.split(self._head)))) > 1:
             return lambda line: False  # so a rule only divides a story's scenes
         return lambda line: (
-            (prose.is_only_marks(line) or _TAG.fullmatch(line))
+            not line[:1].isalnum()
+            and (prose.is_only_marks(line) or _TAG.fullmatch(line))
             and not (self._markdown and prose.HEADING.fullmatch(line))
         )
 
@@ -117,11 +130,13 @@ class TextFile:
                 yield None if separates(gap if by_gaps else "") else (origin, "")
                 continue
             gap = "\n"
-            for index, text in enumerate(END_OF_TEXT.split(line)):
+            if "<" not in line and "[" not in line:
+                yield None if separates(line) else (origin, line)
+                continue
+            for index, text in enumerate(map(str.strip, END_OF_TEXT.split(line))):
                 if index:
                     yield None
                 if text:
-                    require_short_story(len(text), origin)
                     yield None if separates(text) else (origin, text)
 
     def _parts(

@@ -3,12 +3,11 @@
 import re
 from collections.abc import Sequence
 from functools import cache
-from itertools import chain, groupby
 from typing import TYPE_CHECKING
 
 from storyray.data.rules import Reading
 from storyray.data.sentences import is_terminated
-from storyray.data.story import Story, clean, require_short_story
+from storyray.data.story import clean, require_short_story
 
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt
@@ -21,11 +20,13 @@ END_OF_TEXT = re.compile(
 )
 HEADING = re.compile(r"#{1,6}(?: (.{0,200}))?")
 
-_LAYOUT = re.compile("[\n\r\f\u2028\u2029<\\[\\\\]")
+_MARKUP = re.compile("[\r\f\u2028\u2029<\\[\\\\]")
 _NEW_LINE = re.compile(r"\r\n?|\u2028|(?i:<newline>|<br ?/?>)|(?:\\r)?\\n")
 _NEW_PARAGRAPH = re.compile("[\f\u2029]|</?[pP]>")
 _MARKS = re.compile(r"""(?!(?:\.\.\.|\. \. \.|…)$)(?:[^\w"'“”‘’«»!?]|_)+""")
-_PAGE_NUMBER = re.compile(r"\W*(?:(?:page|chapter|part) )?\d{1,4}(?: of \d+)?\W*", re.IGNORECASE)
+_PAGE_MARK = re.compile(
+    rf"{_MARKS.pattern}|\W*+(?i:(?:page|chapter|part) )?\d{{1,4}}(?: of \d+)?\W*"
+)
 _CLOSING_FORMULA = re.compile(
     r"(?!<)[\W_]*(?:(?:the )?end|end of (?:the )?story|fin|finis|ende|to be continued)[\W_]*",
     re.IGNORECASE,
@@ -46,11 +47,12 @@ def paragraphs_of(text: str, origin: str, reading: Reading, titles: str = "") ->
     """Returns the sentences of each paragraph. `titles` is `data.titles`, if it may have one."""
     if reading.first_version:
         return [reading.split_text(clean(text, origin))]
-    if titles or _LAYOUT.search(text):
+    if titles or "\n" in text or _MARKUP.search(text):
         require_short_story(len(text), origin)
-        text = _NEW_PARAGRAPH.sub("\n\n", _NEW_LINE.sub("\n", END_OF_TEXT.sub(" ", text)))
-        lines = [clean(line, origin) for line in text.replace("<s>", " ").split("\n")]
-        lines = _story_lines(lines, titles)
+        if _MARKUP.search(text):
+            text = _NEW_LINE.sub("\n", END_OF_TEXT.sub(" ", text)).replace("<s>", " ")
+            text = _NEW_PARAGRAPH.sub("\n\n", text)
+        lines = _story_lines([line and clean(line, origin) for line in text.split("\n")], titles)
         if SENTENCE_END in " ".join(lines).removesuffix(SENTENCE_END):
             pieces = (text.split(SENTENCE_END) for text in _join_lines(lines))
             paragraphs = [list(filter(None, map(str.strip, each))) for each in pieces]
@@ -62,12 +64,7 @@ def paragraphs_of(text: str, origin: str, reading: Reading, titles: str = "") ->
     paragraphs = list(filter(None, paragraphs))
     if paragraphs and is_closing_formula(paragraphs[-1][-1]):
         paragraphs[-1].pop()
-    return list(filter(None, paragraphs))
-
-
-def story_of(paragraphs: Paragraphs, origin: str) -> Story:
-    last = len(paragraphs[-1]) if paragraphs else 0
-    return Story(tuple(chain.from_iterable(paragraphs)), origin, last_paragraph=last)
+    return paragraphs if paragraphs and paragraphs[-1] else paragraphs[:-1]
 
 
 def is_closing_formula(text: str) -> bool:
@@ -132,9 +129,9 @@ def _markdown_parser() -> "MarkdownIt":
 
 def _story_lines(lines: Sequence[str], titles: str) -> list[str]:
     """Blanks the title, headings, page marks and credits."""
-    kept = ["" if is_only_marks(line) or _PAGE_NUMBER.fullmatch(line) else line for line in lines]
+    kept = [line if line and not _PAGE_MARK.fullmatch(line) else "" for line in lines]
     filled, title = [index for index, line in enumerate(kept) if line], ""
-    if filled:
+    if filled and titles:
         first, following, *_ = *kept[filled[0] :], ""
         text = first.lstrip("# ") if HEADING.fullmatch(first) else first
         if titles == "keep" and text != first:
@@ -143,7 +140,7 @@ def _story_lines(lines: Sequence[str], titles: str) -> list[str]:
             titles == "auto" and is_title(first, following)
         ):
             title, kept[filled[0]] = text.casefold(), ""
-    kept = ["" if HEADING.fullmatch(line) else line for line in kept]
+    kept = ["" if line[:1] == "#" and HEADING.fullmatch(line) else line for line in kept]
     for index in filled:  # a book may repeat its title on the first page
         if kept[index] and kept[index].casefold() != title and not _CREDIT.fullmatch(kept[index]):
             break
@@ -159,17 +156,20 @@ def _story_lines(lines: Sequence[str], titles: str) -> list[str]:
 
 def _join_lines(lines: Sequence[str]) -> list[str]:
     """Returns the text of each paragraph: each run of lines or, with no blank lines, each line."""
-    blocks = [list(block) for filled, block in groupby(lines, bool) if filled]
-    if len(blocks) == 1 and 2 * sum(map(is_finished, blocks[0][:-1])) >= len(blocks[0]):
-        blocks = [[line] for line in blocks[0]]
-    is_cased = any(line[:1].isupper() for line in lines)
-    paragraphs: list[list[str]] = []
+    blocks = [block.strip() for block in "\n".join(lines).split("\n\n") if block.strip()]
+    if len(blocks) == 1:
+        each = blocks[0].split("\n")
+        blocks = each if 2 * sum(map(is_finished, each[:-1])) >= len(each) else blocks
+    paragraphs: list[str] = []
     for block in blocks:
-        # A page or a line may end in the middle of a sentence, or before its last marks.
-        is_lower = is_cased and block[0][0].islower()
-        has_words = any(map(str.isalnum, block[0]))
-        if paragraphs and (not has_words or (is_lower and not is_finished(paragraphs[-1][-1]))):
-            paragraphs[-1] += block
-        else:
-            paragraphs.append(block)
-    return [" ".join(paragraph) for paragraph in paragraphs]
+        text = block.replace("\n", " ")
+        if paragraphs and not text[0].isupper() and _continues(text, paragraphs[-1], blocks[0]):
+            text = f"{paragraphs.pop()} {text}"
+        paragraphs.append(text)
+    return paragraphs
+
+
+def _continues(text: str, before: str, opening: str) -> bool:
+    """Whether a page or a line ended in the middle of a sentence, or before its last marks."""
+    is_lower = text[0].islower() and not opening[0].islower()
+    return (is_lower and not is_finished(before)) or not any(map(str.isalnum, text))

@@ -20,7 +20,7 @@ from storyray.data.hub import read_hub
 from storyray.data.incomplete import Incomplete, leave_out
 from storyray.data.json_files import json_document, json_records
 from storyray.data.layouts import role_of
-from storyray.data.plain import TextFile
+from storyray.data.plain import MARKDOWN, TextFile
 from storyray.data.records import in_split, parquet_records, read_object, read_records
 from storyray.data.rules import CURRENT_RULES, Reading, is_split_name, split_named
 from storyray.data.sample import sample_stories
@@ -32,9 +32,9 @@ from storyray.errors import StoryrayError
 
 SAMPLE = "sample"
 _FIRST_SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet", ".txt", ".story")
-SUFFIXES = (*_FIRST_SUFFIXES, ".md", ".markdown", ".xlsx")
+SUFFIXES = (*_FIRST_SUFFIXES, *MARKDOWN, ".xlsx")
 
-_TEXTS = (".txt", ".md", ".markdown")
+_TEXTS = (".txt", *MARKDOWN)
 _HELD_OUT = ("validation", "test")
 _MAX_SHORT_SHARE = 0.99
 _HUB_NAME = re.compile(r"([\w-]+)/[\w.-]+(:\w+)?")
@@ -159,13 +159,17 @@ def _read_files(data: str, reading: Reading) -> Iterator[Story | Incomplete]:
         splits = [""] * len(files) if first else _splits_of(files, reading)
         texts = Counter(s for file, s in zip(files, splits, strict=True) if file.suffix in _TEXTS)
         for file, split in sorted(zip(files, splits, strict=True), key=lambda each: not each[1]):
-            topic = file.stem
-            if reading.settings.story_per == "file" and file.suffix in _TEXTS:
-                folders = [name for name in file.folders if not is_split_name(name)]
-                topic = printable(folders[-1]) if folders else Path(name_of(data)).stem
-            with file.open() as stream:
-                for story in in_split(_decoded(file, stream, reading, texts[split] > 1), split):
-                    yield story if isinstance(story, Incomplete) else story.on_topic(topic)
+            topic = _topic(file, data, reading)
+            for story in in_split(_decoded(file, reading, topic, texts[split] > 1), split):
+                yield story if isinstance(story, Incomplete) else story.on_topic(topic)
+
+
+def _topic(file: File, data: str, reading: Reading) -> str:
+    """Returns the name of the file or, if that is only one story, the name of its folder."""
+    if reading.settings.story_per != "file" or file.suffix not in _TEXTS:
+        return file.stem
+    folders = [name for name in file.folders if not is_split_name(name)]
+    return printable(folders[-1]) if folders else Path(name_of(data)).stem
 
 
 def _splits_of(files: list[File], reading: Reading) -> list[str]:
@@ -185,11 +189,12 @@ def _splits_of(files: list[File], reading: Reading) -> list[str]:
 
 
 def _decoded(
-    file: File, stream: Any, reading: Reading, among_others: bool
+    file: File, reading: Reading, topic: str, among_others: bool
 ) -> Iterator[Story | Incomplete]:
     """Reads a file, and asks for its encoding if that is wrong."""
     try:
-        yield from _read_file(file, stream, reading, among_others)
+        with file.open() as stream:
+            yield from _read_file(file, stream, reading, topic, among_others)
     except Undecodable as error:
         if file.suffix in (".parquet", ".xlsx"):
             raise
@@ -201,7 +206,7 @@ def _decoded(
 
 
 def _read_file(
-    file: File, stream: Any, reading: Reading, among_others: bool
+    file: File, stream: Any, reading: Reading, topic: str, among_others: bool
 ) -> Iterator[Story | Incomplete]:
     name, suffix = file.name, file.suffix
     if suffix == ".parquet":
@@ -220,11 +225,12 @@ def _read_file(
         return read_records(json_records(text, name, whole=suffix == ".json"), reading)
     if suffix in (".csv", ".tsv"):
         return read_delimited(text, name, reading)
-    markdown = suffix in (".md", ".markdown")
-    if not (markdown or reading.settings.story_per):  # spreadsheets save tables as .txt too
+    if not (
+        suffix in MARKDOWN or reading.settings.story_per
+    ):  # spreadsheets save tables as .txt too
         header = find_header(text, name, partial(role_of, reading=reading))
         if header and (header.is_clearly_a_table or any(dict(reading.settings.columns).values())):
             return read_delimited(text, name, reading)
     if reading.first_version:
         return read_plain(text, name, reading)
-    return TextFile(text, name, reading, markdown, among_others).stories()
+    return TextFile(text, file, reading, topic, among_others).stories()

@@ -74,11 +74,10 @@ def split_text(text: str, first_version: bool = False) -> list[str]:
         quotes.count('"') % 2 == 0 and quotes.count("“") == quotes.count("”")
     )
     treebank = not first_version and "''" in text
-    quotations = [
-        *(_QUOTATION.finditer(text) if _MAY_QUOTE.search(text) else ()),
-        *(_TREEBANK_QUOTATION.finditer(text) if treebank else ()),
-    ]
-    inside = {n for match in quotations for n in range(*match.span())[1:]}
+    quotations = list(_QUOTATION.finditer(text)) if _MAY_QUOTE.search(text) else []
+    if treebank:
+        quotations += _TREEBANK_QUOTATION.finditer(text)
+    inside = quotations and {n for match in quotations for n in range(*match.span())[1:]}
     for mark in _BREAK.finditer(text):
         if mark.start() - start > 10 * MAX_SENTENCE_CHARACTERS:
             break  # it will be refused, and looking for its end would take quadratic time
