@@ -63,7 +63,7 @@ class DataSettings(ReadingSettings):
     max_stories: int | None = Field(None, ge=3)
     """Use only this many stories from the start of the data."""
     held_out: int = Field(1000, ge=1)
-    """Contexts in each of the validation and test sets, if the data has enough."""
+    """Contexts in each of the validation and test sets, up to a tenth or a fifth of all."""
     max_context_tokens: int = Field(256, ge=2, le=4096)
     """The longest context. A longer one keeps its last tokens."""
     max_ending_tokens: int | None = Field(None, ge=2, le=1024)
@@ -96,4 +96,4 @@ class CorpusSettings(ReadingSettings):
     max_stories: int = Field(2000, ge=3, le=20_000)
     """Use only this many stories from the start of the data. More slow down every action."""
     held_out: int = Field(100, ge=1, le=1000)
-    """Contexts in each of the validation and test sets, if the data has enough."""
+    """Contexts in each of the validation and test sets, up to a tenth or a fifth of all."""

@@ -42,6 +42,8 @@ def json_records(file: TextIO, name: str, whole: bool) -> Iterator[tuple[str, An
             "JSON Lines with one on each line."
         )
     # A line of JSON Lines can be an array too, of sentences. A whole file is one of records.
+    if re.match(r"\[\{.*\}\]\s*\n\[", start):  # or of chat messages
+        return _lines(file, name)
     if re.match(r"\[\s*[\[{\]]|\[[ \t]*\n", start) or (
         whole and start.startswith("[") and not re.search(r"\n[ \t]*\[", start)
     ):

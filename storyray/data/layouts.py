@@ -28,6 +28,7 @@ _ROLES = _FIRST_ROLES | {
     "context": "(?:context|prompt)()",
     "ending": "(?:ending|completion)()",
 }
+_CHATS = ("messages", "conversation", "conversations")
 _LIKE_AN_ENDING = re.compile(
     "sent|ending|continu|complet|target|response|output|next|conclu|final|last|resolution|chosen"
 )
@@ -102,7 +103,7 @@ class Layout:
             found["context"] = [
                 n for n in found["context"] if chosen.context or names[n] == "prompt"
             ]
-        if is_called("text", "messages", "conversation", "conversations") or (
+        if is_called("text", *_CHATS) or (
             is_called("text", "sentences") and pair is not None and not reading.first_version
         ):
             found |= {role: [] for role in ("context", "ending") if not getattr(chosen, role)}
@@ -154,17 +155,14 @@ class Layout:
         return 1 + max(*self.sentences, *self.candidates, *(index or 0 for index in single))
 
     @cached_property
-    def possible_endings(self) -> list[int]:
-        """Unread columns that may be the ending under another name."""
-        return (
-            [] if self.candidates or self.ending is not None else self._like(_LIKE_AN_ENDING.search)
-        )
-
-    @cached_property
-    def possible_contexts(self) -> list[int]:
-        return (
-            [] if self.context is not None or self.sentences else self._like(_LIKE_A_CONTEXT.search)
-        )
+    def possible_parts(self) -> list[tuple[str, int]]:
+        """Unread columns that may be the `ending` or the `context` under another name."""
+        if self.text is not None and plain_name(self.columns[self.text]) in _CHATS:
+            return []
+        endings = [] if self.has_ending else self._like(_LIKE_AN_ENDING.search)
+        has_context = self.context is not None or self.sentences
+        contexts = [] if has_context else self._like(_LIKE_A_CONTEXT.search)
+        return [*(("ending", n) for n in endings), *(("context", n) for n in contexts)]
 
     @property
     def possible_groups(self) -> list[int]:
@@ -181,7 +179,7 @@ class Layout:
         if not self.has_story or (self.is_context_only and self.ending is None):
             return list(range(len(self.columns)))
         others = {self.pair, self.answer, self.topic, self.split, self.group, self.position}
-        others.update(self.possible_endings, self.possible_contexts, self.possible_groups)
+        others.update((index for _, index in self.possible_parts), self.possible_groups)
         return [n for n in range(len(self.columns)) if n in others or n not in self.unread]
 
     def _like(self, matches: Callable[[str], object]) -> list[int]:

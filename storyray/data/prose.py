@@ -85,7 +85,7 @@ def is_title(line: str, following: str) -> bool:
     """Whether a first line looks like a title. `following` is the next line, which may be blank."""
     if HEADING.fullmatch(line) or _TITLE_LABEL.match(line):
         return True
-    words = line.split()
+    words, following = line.split(), "" if _CREDIT.fullmatch(following) else following
     if len(words) > _MAX_TITLE_WORDS or line.endswith((",", ";")) or following[:1].islower():
         return False
     if is_finished(line):

@@ -38,7 +38,7 @@ def read_table(rows: Iterable[Row], reading: Reading) -> Iterator[Story | Incomp
         elif layout.is_context_only and reading.ending and not layout.has_ending:
             yield Incomplete(f"{origin}: the context has no ending")
         else:
-            if layout.possible_endings or layout.possible_contexts:
+            if layout.possible_parts:
                 _require_no_unread_part(layout, row, origin, reading)
             for each in _divided(layout, row):
                 yield read_row(layout, each, origin, reading)
@@ -213,16 +213,14 @@ def _require_no_unread_part(
     chosen = reading.settings.columns
     if chosen.text or (chosen.context and layout.is_context_only):
         return
-    for role, indices in ("ending", layout.possible_endings), ("context", layout.possible_contexts):
-        for index in indices:
-            cell = cell_at(row, index)
-            if isinstance(cell, str) and " " in cell and is_finished(cell.strip()):
-                name, story = layout.columns[index], layout.text
-                ignore = "rename it 'notes'"
-                if story is not None:
-                    ignore = f"data.columns.text={as_typed(layout.columns[story])}"
-                raise StoryrayError(
-                    f"{origin}: the column {name!r} holds a sentence, and would not be read. Set "
-                    f"data.columns.{role}={as_typed(name)} if it is the {role}, or {ignore} if it "
-                    "is no part of the story."
-                )
+    for role, index in layout.possible_parts:
+        cell = cell_at(row, index)
+        if isinstance(cell, str) and " " in cell and is_finished(cell.strip()):
+            name, ignore = layout.columns[index], "rename it 'notes'"
+            if layout.text is not None:
+                ignore = f"data.columns.text={as_typed(layout.columns[layout.text])}"
+            raise StoryrayError(
+                f"{origin}: the column {name!r} holds a sentence, and would not be read. Set "
+                f"data.columns.{role}={as_typed(name)} if it is the {role}, or {ignore} if it is "
+                "no part of the story."
+            )

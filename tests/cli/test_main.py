@@ -38,12 +38,17 @@ def test_a_misspelt_setting_is_refused_before_anything_starts(tmp_path):
 
 
 def test_generate_prints_a_line_for_each_context_and_starts_no_ray(trained, tmp_path):
-    (tmp_path / "contexts.txt").write_text(
-        "Bo saw a kite. He saved every coin.\nMia ran. She fell. It hurt.\n"
+    (tmp_path / "s.csv").write_text(
+        "context,last\nBo saw a kite. He saved up.,He won.\nMia ran. She fell. It hurt.,She cried."
     )
 
     imported, done = heavy_imports(
-        "generate", trained.path, "--input", tmp_path / "contexts.txt", "--json"
+        "generate",
+        trained.path,
+        "--input",
+        tmp_path / "s.csv",
+        "data.columns.ending=last",
+        "--json",
     )
 
     lines = [json.loads(line) for line in done.stdout.splitlines()[:-1]]
@@ -52,13 +57,13 @@ def test_generate_prints_a_line_for_each_context_and_starts_no_ray(trained, tmp_
     assert [list(ending) for line in lines for ending in line["endings"]] == [["text", "score"]] * 2
 
 
-def test_data_show_prints_what_was_read(tmp_path):
-    (tmp_path / "s.csv").write_text("Sentence1;Sentence2\nZoë [bold]ran.;She won.\n")
-    assert (
-        storyray(
-            "data", "show", tmp_path / "s.csv", env=os.environ | {"PYTHONIOENCODING": "ascii"}
-        ).stdout
-        == '{"sentences": ["Zoë [bold]ran.", "She won."]}\n'
+def test_data_show_takes_settings_and_prints_what_was_read(tmp_path):
+    (tmp_path / "s.csv").write_text("id;body\n1;Zoë [bold]ran. She won. Bo lost.\n")
+    settings, env = ["data.columns.text=body", "data.ending=2"], {"PYTHONIOENCODING": "ascii"}
+
+    assert storyray("data", "show", tmp_path / "s.csv", *settings, env=os.environ | env).stdout == (
+        '{"sentences": ["Zoë [bold]ran.", "She won. Bo lost."], '
+        '"context": "Zoë [bold]ran.", "ending": "She won. Bo lost."}\n'
     )
 
 
