@@ -10,6 +10,7 @@ STEPS = {
 _FORMS = ("Ana went to the {}.", "Ana saw the {}.", "Ana reached the {} then.", "Here was the {}.")
 
 LEARNS = (
+    "data.held_out=4",
     "skipgram={steps: 150, width: 16, batch_size: 64}",
     "story={max_events: 12, choices: 1}",
     "ddpg={steps: 60, episodes: 32, hidden: 48, batch_size: 64, updates_per_step: 0.4}",

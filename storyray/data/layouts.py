@@ -112,11 +112,11 @@ class Layout:
             # Any whole text is a copy, but a list of sentences shows where the context's end.
             found["text"] = [n for n in found["text"] if names[n] == "sentences"]
         elif is_called("context", "context") and found["text"] and len(found["context"]) == 1:
-            context, text = (as_typed(columns[found[role][0]]) for role in ("context", "text"))
+            first, second = (as_typed(columns[found[role][0]]) for role in ("context", "text"))
             raise StoryrayError(
-                f"{origin}: {context} and {text} could each be the story. Set "
-                f"data.columns.ending={text} if it is the ending, or data.columns.text={text} if "
-                f"it is the whole story, with data.columns.context={context} if that comes first."
+                f"{origin}: {first} and {second} could each be the story. Set "
+                f"data.columns.ending={second} if it is the ending, or data.columns.text={second} if "
+                f"it is the whole story, with data.columns.context={first} if that comes first."
             )
         context, text, ending, group = (
             _single(role, found[role], columns, origin)

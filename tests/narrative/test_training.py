@@ -85,8 +85,8 @@ def test_the_papers_recipe_trains_and_tells_from_an_unseen_sentence(tmp_path):
 
 
 def test_three_short_stories_are_enough_to_run(tmp_path):
-    (tmp_path / "few.txt").write_text("他来了。他走了。\nOne came. It left.\n!!! ???\n")
-    run = narrate_locally(tmp_path / "run", *TINY_NARRATIVE, data=tmp_path / "few.txt")
+    (tmp_path / "few.json").write_text('["他来了。他走了。", "One came. It left.", ["!!!", "???"]]')
+    run = narrate_locally(tmp_path / "run", *TINY_NARRATIVE, data=tmp_path / "few.json")
     assert set(narrate(run.path)[0]) <= set(run.corpus.training_events)
 
 

@@ -136,7 +136,7 @@ def test_a_sweeps_folder_keeps_its_stories_and_its_trials(bucket):
             write_atomically(store.run_of(trial.number) / "0.json", "not a trial")
 
     assert store.trials() == trials
-    assert len(list(read_stories(store.stories))) == 200
+    assert len(list(read_stories(store.stories.path))) == 200
 
 
 def test_ctrl_c_during_an_upload_leaves_a_whole_file(bucket, monkeypatch):

@@ -131,7 +131,7 @@ def test_runs_with_different_splits_are_never_seeds_or_measured_on_one_test_set(
     with pytest.raises(StoryrayError, match="differ in their split"):
         evaluate(old.path, new.path)
     evaluations = evaluate_runs([old, new], Options(temperatures=()))
-    assert [each.conditions.test_stories for each in evaluations] == [3, 1]
+    assert [each.conditions.test_stories for each in evaluations] == [3, 4]
     refusal = pytest.raises(StoryrayError, match="hold out different stories")
     with refusal, store.open_for_training(released_sweep(), ENDINGS, new):
         pass
