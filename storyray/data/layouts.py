@@ -115,8 +115,8 @@ class Layout:
             first, second = (as_typed(columns[found[role][0]]) for role in ("context", "text"))
             raise StoryrayError(
                 f"{origin}: {first} and {second} could each be the story. Set "
-                f"data.columns.ending={second} if it is the ending, or data.columns.text={second} if "
-                f"it is the whole story, with data.columns.context={first} if that comes first."
+                f"data.columns.ending={second} if it is the ending, or data.columns.text={second} "
+                f"if it is the whole story, with data.columns.context={first} if that comes first."
             )
         context, text, ending, group = (
             _single(role, found[role], columns, origin)
@@ -229,4 +229,4 @@ def _single(role: str, indices: Sequence[int], columns: Sequence[str], origin: s
 
 
 def listing(columns: Sequence[str]) -> str:
-    return ", ".join(repr(column[:40]) for column in columns[:10])
+    return ", ".join(repr(column[:40]) for column in list(filter(None, columns))[:10])

@@ -15,6 +15,7 @@ from storyray.data.story import (
     MAX_ROW_CHARACTERS,
     MAX_STORY_CHARACTERS,
     Story,
+    are_clean,
     bounded_lines,
     clean,
     require_short_story,
@@ -25,6 +26,7 @@ MARKDOWN = (".md", ".markdown")
 
 _MAX_SHORT_SHARE = 0.005
 _FRONT_MATTER = re.compile(r"---[ \t]*\n\w+:.*\n(?:[\w-]+:.*\n|[ \t-].*\n|\n)*?---[ \t]*$", re.M)
+_QUOTED_CELL = re.compile('"((?:[^"]|"")*+)"')
 _TAG = re.compile(r"<(?!/?p>|br|newline)[/|]?\w+[/|]?>|\[SEP\]", re.IGNORECASE)
 
 
@@ -76,22 +78,23 @@ class TextFile:
         return leave_out(checked, "stories that have no ending", cure, _MAX_SHORT_SHARE)
 
     def _story(self, origin: str, lines: Sequence[str], layout: TextLayout) -> Story:
-        may_have_title = layout.per in ("file", "part") or len(lines) > 1
-        titles = self._reading.settings.titles if may_have_title else ""
         if layout.lines_are_sentences and len(lines) > 1:
             return Story(self._sentences(origin, lines), origin, topic=self._topic)
         if layout.tabs_end_sentences:
-            text = "\n".join(lines).replace("\t", SENTENCE_END)
+            text = SENTENCE_END.join(_fields(lines[0]))
         else:
             text = prose.without_markdown("\n".join(lines)) if self._markdown else "\n".join(lines)
+        may_have_title = layout.per in ("file", "part") or len(lines) > 1
+        titles = self._reading.settings.titles if may_have_title else ""
         *earlier, last = prose.paragraphs_of(text, origin, self._reading, titles) or [[]]
         sentences = tuple(chain(*earlier, last))
         return Story(sentences, origin, topic=self._topic, last_paragraph=len(last))
 
     def _sentences(self, origin: str, lines: Sequence[str]) -> tuple[str, ...]:
         """Reads a story with a sentence on each line. Only capitals tell a title from those."""
-        texts, titles = [clean(line, origin) for line in lines], self._reading.settings.titles
-        has_title = not is_finished(texts[0]) and prose.is_capitalised(texts[0])
+        texts = list(lines) if are_clean(lines) else [clean(line, origin) for line in lines]
+        titles, stop = self._reading.settings.titles, texts[0].endswith(".")
+        has_title = not (stop or is_finished(texts[0])) and prose.is_capitalised(texts[0])
         if titles == "drop" or (titles == "auto" and has_title):
             del texts[0]
         if "<" in "".join(texts):
@@ -106,14 +109,13 @@ class TextFile:
         if len(list(filter(str.strip, END_OF_TEXT.split(self._head)))) > 1:
             return lambda line: False  # so a rule only divides a story's scenes
         return lambda line: (
-            not line[:1].isalnum()
-            and (prose.is_only_marks(line) or _TAG.fullmatch(line))
+            (prose.is_only_marks(line) or _TAG.fullmatch(line))
             and not (self._markdown and prose.HEADING.fullmatch(line))
         )
 
     def _lines(self, separates: Callable[[str], object]) -> Iterator[Line | None]:
         """Yields each line, and None wherever a story certainly ends."""
-        by_gaps = "\\n" in (self._reading.settings.separator or "")
+        pattern = self._reading.settings.separator or ""
         self._file.seek(0)
         self._file.read(self._start)
         first, gap = 1 + self._head.count("\n", 0, self._start), "\n"
@@ -123,11 +125,13 @@ class TextFile:
                 require_short_story(len(line), origin)
             if not (line := line.strip().lstrip("\ufeff")):
                 gap = gap[-9:] + "\n"
-                yield None if separates(gap if by_gaps else "") else (origin, "")
+                is_between = pattern and separates(gap if "\\n" in pattern else "")
+                yield None if is_between else (origin, "")
                 continue
             gap = "\n"
             if "<" not in line and "[" not in line:
-                yield None if separates(line) else (origin, line)
+                may_separate = pattern or not line[0].isalnum()
+                yield None if may_separate and separates(line) else (origin, line)
                 continue
             for index, text in enumerate(map(str.strip, END_OF_TEXT.split(line))):
                 if index:
@@ -142,3 +146,13 @@ class TextFile:
         if per == "line":
             return ((line[0], [line[1]]) for line in lines if line and line[1])
         return runs(lines, keep_blank=per == "part")
+
+
+def _fields(line: str) -> list[str]:
+    """Splits a line at its tabs, without the quotes that a spreadsheet puts around a cell."""
+    fields = line.split("\t")
+    quoted = [_QUOTED_CELL.fullmatch(field) for field in fields]
+    if not (all(quoted) or any(cell and '""' in cell[1] for cell in quoted)):
+        return fields
+    pairs = zip(fields, quoted, strict=True)
+    return [cell[1].replace('""', '"') if cell else field for field, cell in pairs]

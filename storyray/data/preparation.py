@@ -124,10 +124,7 @@ def load_stories(
 ) -> Iterator[Stories]:
     """Reads DATA once into a scratch table. No cache outlives it, so none can be stale."""
     import datasets
-    import pyarrow as pa
 
-    texts = [(name, pa.string()) for name in ("topic", "split", "columns")]
-    schema = pa.schema([("sentences", pa.list_(pa.string())), *texts])
     digest, given, counts = hashlib.sha256(), array("b"), Counter[str]()
     if isinstance(data, SavedStories):
         name, stories = str(data), _saved(data.path)
@@ -135,27 +132,37 @@ def load_stories(
         name, stream = name_of(data), settings.max_stories is not None
         read = read_whole_stories(data, settings, rules, stream=stream, keep_columns=keep_columns)
         stories = _without_cloze_items(first_stories(read, settings.max_stories, counts))
+
+    def noted(story: Story) -> Sequence[str]:
+        side = "" if story.split == "training" else story.split
+        given.append(SPLITS.index(side) if side else TRAINING)
+        digest.update("\n".join((*story.sentences, side, "")).encode())
+        return story.sentences
+
     with tempfile.TemporaryDirectory(prefix="storyray-", ignore_cleanup_errors=True) as scratch:
-        path = str(Path(scratch, "stories.arrow"))
-        with writing(Path(path)), pa.ipc.new_stream(path, schema) as writer:
-            while batch := list(islice(stories, _BATCH_SIZE)):
-                rows = [(s.sentences, s.topic, s.split, _as_json(s.columns)) for s in batch]
-                writer.write_batch(pa.record_batch(list(zip(*rows, strict=True)), schema=schema))
-                for story in batch:
-                    side = story.split if story.split != "training" else ""
-                    given.append(SPLITS.index(side or "training"))
-                    text = "\n".join(story.sentences)
-                    digest.update(f"{text}\n{side}\n".encode())
-        table = datasets.Dataset.from_file(path)
-        batches = table.select_columns("sentences").iter(_BATCH_SIZE)
-        sentences = chain.from_iterable(batch["sentences"] for batch in batches)
+        path = Path(scratch, "stories.arrow")
+        sentences = map(noted, _written(stories, path))
         if rules == 1:
             split = split_by_whole_story(sentences, settings.held_out)
         else:
             split = split_by_context(sentences, settings.held_out, name, given)
         capped = max(counts.values(), default=0) > (settings.max_stories or math.inf)
         own = [SPLITS[side] for side in (VALIDATION, TEST) if side in given]
+        table = datasets.Dataset.from_file(str(path))
         yield Stories(table, name, digest.hexdigest(), split, rules, capped, own)
+
+
+def _written(stories: Iterator[Story], path: Path) -> Iterator[Story]:
+    """Passes the stories on, and writes them to an Arrow file."""
+    import pyarrow as pa
+
+    texts = [(name, pa.string()) for name in ("topic", "split", "columns")]
+    schema = pa.schema([("sentences", pa.list_(pa.string())), *texts])
+    with writing(path), pa.ipc.new_stream(str(path), schema) as writer:
+        while batch := list(islice(stories, _BATCH_SIZE)):
+            rows = ((s.sentences, s.topic, s.split, _as_json(s.columns)) for s in batch)
+            writer.write_batch(pa.record_batch(list(zip(*rows, strict=True)), schema=schema))
+            yield from batch
 
 
 def _without_cloze_items(stories: Iterable[Story]) -> Iterator[Story]:

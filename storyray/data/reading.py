@@ -90,12 +90,10 @@ def first_stories(
                 return
 
 
-def data_settings(
-    overrides: Iterable[str] | Mapping[str, Any], base: Mapping[str, Any] = {}
-) -> DataSettings:
+def data_settings(overrides: Iterable[str] | Mapping[str, Any]) -> DataSettings:
     """Returns the settings that `data.*` overrides give."""
     values = overrides if isinstance(overrides, Mapping) else dict(map(parse_override, overrides))
-    return build(_OnlyData, flatten_values(_OnlyData, {**base, **values})).data
+    return build(_OnlyData, flatten_values(_OnlyData, values)).data
 
 
 class _OnlyData(Section):

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from itertools import groupby
 from typing import Any, BinaryIO
 
 from storyray.data.incomplete import Incomplete
@@ -55,7 +56,12 @@ def read_object(data: Any, name: str, reading: Reading) -> Iterator[Story | Inco
         data = _records_in(data, name, reading)
     if isinstance(data, str | bytes) or not isinstance(data, Iterable):
         raise StoryrayError(f"{name}: expected a list of stories, not a {type(data).__name__}.")
-    yield from read_records(numbered(map(_plain, data), name), reading)
+    for are_read, items in groupby(enumerate(data, 1), lambda each: isinstance(each[1], Story)):
+        if are_read:
+            yield from (story for _, story in items)
+        else:
+            records = ((f"{name}, row {number}", _plain(item)) for number, item in items)
+            yield from read_records(records, reading)
 
 
 def as_record(story: Story) -> dict[str, Any]:
@@ -122,10 +128,6 @@ def _plain(value: Any) -> Any:
     """Turns arrays, tuples and other mappings into the lists and dicts that JSON would give."""
     if isinstance(value, str):
         return value
-    if isinstance(value, Story):
-        whole = value.has_ending or value.candidates
-        record = as_record(value) if whole else {"sentences": list(value.sentences)}
-        return record | {"topic": value.topic, "split": value.split}
     if isinstance(value, Mapping):
         return {str(key): _plain(cell) for key, cell in value.items()}
     if hasattr(value, "tolist"):

@@ -10,7 +10,7 @@ from storyray.data.layouts import Layout, plain_name
 from storyray.data.prose import Paragraphs, is_closing_formula, paragraphs_of
 from storyray.data.rules import Reading, split_named
 from storyray.data.sentences import joined
-from storyray.data.story import Story, clean
+from storyray.data.story import Story, are_clean, clean
 from storyray.errors import StoryrayError
 
 _PRINTED_LIST = re.compile(r"""\[(?:["'].*["']|\{["'].*\})\]""")
@@ -67,8 +67,8 @@ def _story(
     if layout.ending is not None:
         ending = _ending(row[layout.ending], origin, reading)
     if layout.sentences:
-        named = [(row[index], layout.columns[index]) for index in layout.sentences]
-        paragraphs = [_listed(named, origin, reading)]
+        cells = [row[index] for index in layout.sentences]
+        paragraphs = [_listed(cells, origin, reading)]
     elif _is_chat(body) and not reading.first_version and ending is None:
         turns = [index for index, turn in enumerate(body) if _speaker(turn) in _ASSISTANT]
         paragraphs = _paragraphs(body[: turns[-1]] if turns else body, "a turn", origin, reading)
@@ -107,9 +107,7 @@ def _paragraphs(
         if _is_chat(cell) and not reading.first_version:
             texts = (_content(turn, origin) for turn in cell)
             return [each for text in texts for each in paragraphs_of(text, origin, reading)]
-        return [
-            _listed([(each, f"sentence {n}") for n, each in enumerate(cell, 1)], origin, reading)
-        ]
+        return [_listed(cell, origin, reading)]
     text = raw_text(cell, name, origin)
     if "[" in text and _PRINTED_LIST.fullmatch(clean(text, origin)):
         raise StoryrayError(
@@ -118,9 +116,11 @@ def _paragraphs(
     return paragraphs_of(text, origin, reading, titles)
 
 
-def _listed(cells: Sequence[tuple[Any, str]], origin: str, reading: Reading) -> list[str]:
-    """Reads a sentence from each named cell. Empty cells at the end make a shorter story."""
-    texts = [text_of(cell, name, origin) for cell, name in cells]
+def _listed(cells: Sequence[Any], origin: str, reading: Reading) -> list[str]:
+    """Reads a sentence from each cell. Empty cells at the end make a shorter story."""
+    texts = list(cells)
+    if set(map(type, cells)) != {str} or not are_clean(cells):
+        texts = [text_of(cell, f"sentence {n}", origin) for n, cell in enumerate(cells, 1)]
     while texts and not texts[-1]:
         texts.pop()
     if texts and not reading.first_version and is_closing_formula(texts[-1]):

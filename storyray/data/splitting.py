@@ -25,9 +25,9 @@ def split_by_context(
 ) -> NDArray[np.int64]:
     """Returns each story's index into SPLITS, which does not depend on the order of the stories.
 
-    `given` has the data's own index for each story. A held-out set that it lacks is made of the
-    contexts with the lowest hashes. Scoring one story of each context keeps the scored stories
-    independent, which every interval and p-value assumes.
+    `given` has the data's own index for each story, by the time that all have been read. A
+    held-out set that it lacks is made of the contexts with the lowest hashes. Scoring one story of
+    each context keeps the scored stories independent, which every interval and p-value assumes.
     """
     contexts, wholes = _hash_stories(stories)
     own = np.asarray(given) if len(given) else np.full(len(contexts), TRAINING)
@@ -76,8 +76,8 @@ def _hash_stories(
     digests, lengths = bytearray(), array("q")
     for story in stories:
         digest = hashlib.blake2b(digest_size=8)
-        for sentence in story:
-            digest.update(_letters(sentence))
+        for letters in _letters_of(story):
+            digest.update(letters)
             digests += digest.digest()
         lengths.append(len(story))
     prefixes, ends = np.frombuffer(digests, "<u8"), np.cumsum(lengths, dtype=np.int64)
@@ -90,10 +90,15 @@ def _hash_stories(
     return prefixes[first], prefixes[ends - 1]
 
 
+def _letters_of(story: Sequence[str]) -> Iterable[bytes]:
+    """Applies `_letters` to each sentence, and to all at once where they are ASCII."""
+    if (text := "\n".join(story)).isascii():
+        return text.encode().lower().translate(None, _ASCII_SIGNS).split(b"\n")
+    return map(_letters, story)
+
+
 def _letters(sentence: str) -> bytes:
     """Drops case, accents, spaces and punctuation. A sentence of emoji alone keeps its emoji."""
-    if sentence.isascii():
-        return sentence.encode().lower().translate(None, _ASCII_SIGNS)
     text = unicodedata.normalize("NFKD", sentence).casefold()
     if not text.isascii() and any(map(str.isalnum, text)):
         text = _OTHER_SIGNS.sub("", text)

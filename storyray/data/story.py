@@ -2,8 +2,9 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, TextIO
 
 from storyray.errors import StoryrayError
@@ -88,6 +89,12 @@ def clean(text: str, origin: str) -> str:
     return printable(unicodedata.normalize("NFC", _COLOURS.sub("", text)))
 
 
+def are_clean(texts: Sequence[str]) -> bool:
+    """Whether the texts are filled and plainly need no cleaning, as most sentences are."""
+    whole = f" {' '.join(texts)} "
+    return whole.isascii() and whole.isprintable() and "  " not in whole
+
+
 def printable(text: str) -> str:
     """Replaces each run of white space and control characters with one space."""
     return _BLANKS.sub(" ", text).strip()
@@ -95,7 +102,7 @@ def printable(text: str) -> str:
 
 def bounded_lines(file: TextIO) -> Iterator[str]:
     """Yields lines. One that is too long comes in pieces, and the caller must refuse the first."""
-    return iter(lambda: file.readline(MAX_ROW_CHARACTERS + 1), "")
+    return iter(partial(file.readline, MAX_ROW_CHARACTERS + 1), "")
 
 
 def require_short_row(characters: int, origin: str) -> None:

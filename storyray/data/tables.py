@@ -204,7 +204,7 @@ class _Sample:
         texts = {index: self._texts(index) for index in self._layout.unread}
         words = {n: fmean(len(text.split()) for text in each) for n, each in texts.items() if each}
         prose = [n for n in words if words[n] > 1 and fmean(map(is_finished, texts[n])) >= 0.5]
-        return prose or sorted(words, key=words.__getitem__)[-1:]
+        return prose or sorted((n for n in words if words[n] > 1), key=words.__getitem__)[-1:]
 
 
 def _require_no_unread_part(

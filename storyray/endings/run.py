@@ -2,14 +2,17 @@
 
 import json
 import logging
-from typing import Self
+from collections.abc import Iterator, Mapping
+from typing import Any, Self
 
 import torch
 
 from storyray.config.loading import replace
-from storyray.data.corpus import Corpus, Splits
+from storyray.data.corpus import Corpus, Splits, counting_cuts
 from storyray.data.preparation import Stories
+from storyray.data.reading import data_settings, read_whole_stories
 from storyray.data.seen_sentences import SeenSentences
+from storyray.data.sources import Data
 from storyray.data.tokenizer import Tokenizer
 from storyray.data.word_vectors import WordSpace
 from storyray.endings.model_store import ModelStore
@@ -37,6 +40,24 @@ class EndingRun(Run[EndingSettings, Splits]):
         """Returns the stories that are scored for `split`, which is `validation` or `test`."""
         stories = read_story_lines(self.path / "data" / f"{split}.jsonl")
         return [story["sentences"] for story in stories if not story.get("spare")]
+
+    def read_to_score(
+        self, data: Data, overrides: Mapping[str, Any] = {}
+    ) -> Iterator[tuple[str, ...]]:
+        """Yields other stories, with endings of the size that this run writes."""
+        own = self.settings.data
+
+        def whole() -> Iterator[tuple[str, ...]]:
+            for story in read_whole_stories(data, settings):
+                if story.candidates:
+                    raise StoryrayError(
+                        f"{story.origin}: this is a Story Cloze item, which has two endings. Save "
+                        "each as a story of its own, or give the file to `evaluate --cloze`."
+                    )
+                yield story.sentences
+
+        settings = data_settings({"data.ending": own.ending, **overrides})
+        return counting_cuts(whole(), self.tokenizer, own.max_context_tokens, with_endings=True)
 
     @property
     def space(self) -> WordSpace:

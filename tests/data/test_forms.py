@@ -63,6 +63,10 @@ def chat(*texts, role="role", content="content", speakers=("user", "assistant"))
     return [{role: speakers[n % 2], content: text} for n, text in enumerate(texts)]
 
 
+def quoted(text):
+    return '"' + text.replace('"', '""') + '"'
+
+
 def wrapped(text):
     return "\n\n".join(textwrap.fill(paragraph, 16) for paragraph in text.split("\n\n"))
 
@@ -122,6 +126,7 @@ CLEAR = {
     "newlines.txt": "\n".join(map(" <newline> <newline> ".join, HALVES)),
     "escapes.txt": "\n".join(map("\\n\\n".join, HALVES)),
     "markers.txt": "\n".join(map(" </s> <P> ".join, STORIES)),
+    "quoted tabs.txt": "\n".join("\t".join(map(quoted, story)) for story in STORIES),
     "tabs.txt": "\n".join(map("\t".join, STORIES)),
 }
 
@@ -264,7 +269,7 @@ def test_a_sentence_runs_on_over_a_page():
 
 @pytest.mark.parametrize("size", ["2", "paragraph"])
 def test_an_ending_can_be_long_and_a_story_too_short_for_it_is_counted(caplog, size):
-    stories = read([*PARAGRAPHS, HALVES[0][0]], f"data.ending={size}")
+    stories = read(read_stories([*PARAGRAPHS, HALVES[0][0]]), f"data.ending={size}")
 
     assert stories == [[*s[:2], " ".join(s[2:])] for s in STORIES]
     assert f"Left out 1 of 4 stories that are too short for data.ending={size}" in caplog.text
