@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property, partial
 from typing import Any
 
-from storyray.data.corpus import counting_cuts
 from storyray.data.sentences import Context, sentences_of
 from storyray.endings.inference import UNTUNED, Completion, EndingModel
 from storyray.endings.options import Options
@@ -21,8 +20,6 @@ class EndingGenerator:
     ) -> None:
         self._run, self._stage, self._trust_functions = EndingRun.open(run), stage, trust_functions
         self._model = EndingModel(self._run, stage)
-        limit = self._run.settings.data.max_context_tokens
-        self._counting_cuts = partial(counting_cuts, tokenizer=self._model.tokenizer, limit=limit)
 
     @cached_property
     def _scorer(self) -> EndingScorer:
@@ -42,8 +39,7 @@ class EndingGenerator:
         given = Options(**options)
         numbered = enumerate([contexts] if isinstance(contexts, str) else contexts, start=1)
         stories = (sentences_of(context, f"Context {number}") for number, context in numbered)
-        counted = self._counting_cuts(stories)
-        complete = partial(self._model.complete, counted, sampling=given.sampling, seed=given.seed)
+        complete = partial(self._model.complete, stories, sampling=given.sampling, seed=given.seed)
         if given.best_of is None:
             return complete(given.count, given.beams)
         return self._scorer.keep_best(complete(given.best_of, scored=False), given.count)

@@ -1,11 +1,9 @@
 """Tokenised stories in three flat arrays, which Ray shares between processes without a copy."""
 
-import logging
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -16,10 +14,7 @@ from torch import Tensor
 from storyray.data.tokenizer import Tokenizer, words_predicted
 from storyray.data.tokens import PAD, START
 
-log = logging.getLogger(__name__)
-
 Indices = NDArray[np.int64]
-Sentences = TypeVar("Sentences", bound=Sequence[str])
 
 
 @dataclass(frozen=True)
@@ -99,20 +94,6 @@ def encode_contexts(contexts: Sequence[Sequence[str]], tokenizer: Tokenizer, lim
     """Tokenises contexts that have no ending yet, as [B, S]."""
     corpus = Corpus.encode([[[*context, ""] for context in contexts]], tokenizer)
     return corpus.contexts(corpus.endings, limit)
-
-
-def counting_cuts(
-    stories: Iterable[Sentences], tokenizer: Tokenizer, limit: int, with_endings: bool = False
-) -> Iterator[Sentences]:
-    """Passes contexts or whole stories on, and then says how many contexts are beyond `limit`."""
-    cut = 0
-    for story in stories:
-        cut += sum(map(len, tokenizer.encode(story[: -1 if with_endings else None]))) > limit
-        yield story
-    if cut:
-        log.warning(
-            f"{cut} contexts are cut to their last {limit} tokens (data.max_context_tokens)."
-        )
 
 
 @dataclass(frozen=True)

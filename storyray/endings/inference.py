@@ -63,7 +63,7 @@ class EndingModel:
         if self._untuned:
             run.require_untuned()
         stored_stage = store.choose_stage(None if self._untuned else stage)
-        self._settings, self.tokenizer = run.settings, run.tokenizer
+        self._settings, self._tokenizer = run.settings, run.tokenizer
         self._max_length = self._settings.data.ending_length
         policy = store.load_untuned_policy() if self._untuned else store.load_policy(stored_stage)
         self._policy = policy.to(device).requires_grad_(False)
@@ -165,22 +165,22 @@ class EndingModel:
         return [
             [
                 TokenReward(piece, reward)
-                for token, piece, reward in zip(ids, self.tokenizer.pieces(ids), row, strict=True)
+                for token, piece, reward in zip(ids, self._tokenizer.pieces(ids), row, strict=True)
                 if piece or token == END
             ]
             for ids, row in zip(sampled.endings.tolist(), rewards.tolist(), strict=True)
         ]
 
     def _decode(self, tokens: Sequence[int]) -> str:
-        text = self.tokenizer.decode(tokens)
+        text = self._tokenizer.decode(tokens)
         return next(iter(split_text(text)), "") if self._untuned else text
 
     def _encode(self, contexts: Sequence[Sentences]) -> Tensor:
         limit = self._settings.data.max_context_tokens
-        return encode_contexts(contexts, self.tokenizer, limit).to(self._hardware.device)
+        return encode_contexts(contexts, self._tokenizer, limit).to(self._hardware.device)
 
     def _batches(self, stories: Iterable[Sentences]) -> Iterator[tuple[Tensor, Tensor]]:
-        corpus = Corpus.encode([list(stories)], self.tokenizer)
+        corpus = Corpus.encode([list(stories)], self._tokenizer)
         limit, device = self._settings.data.max_context_tokens, self._hardware.device
         for contexts, endings in corpus.batches(corpus.endings, _SCORING_BATCH_SIZE, limit):
             yield contexts.to(device), endings.to(device)

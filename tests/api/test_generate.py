@@ -81,9 +81,3 @@ def test_the_paper_recipe_writes_lower_case_words_and_never_unk(tmp_path):
 def test_impossible_requests_are_refused(trained, options, message):
     with pytest.raises(StoryrayError, match=message):
         texts(trained, **options)
-
-
-def test_contexts_that_are_cut_are_counted(tiny, caplog):
-    list(generate(tiny.path, ["Bo ran.", "Bo ran far. " * 60]))
-
-    assert "1 contexts are cut to their last 96 tokens" in caplog.text
