@@ -5,6 +5,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from storyray.data.sources import rereadable
 from storyray.endings.evaluation.comparison import Comparison
 from storyray.endings.evaluation.evaluator import Options, evaluate_runs
 from storyray.endings.evaluation.results import Evaluation
@@ -46,6 +47,7 @@ def evaluate(run: str | StoragePath, *others: str | StoragePath, **options: Any)
     the fields of `Options` for the ending generator, and of `NarrativeOptions` for the narrative
     agent.
     """
+    options = {name: rereadable(value) for name, value in options.items()}
     result = compare_runs([run, *others], options)
     return result.metrics | {"verdict": result.verdict.sentence, "helped": result.verdict.helped}
 
@@ -77,6 +79,8 @@ def report(
     from storyray.evaluation import report as pages  # matplotlib is slow to import
     from storyray.narrative.evaluation import report as narrative
 
+    if "data" in options:
+        raise StoryrayError("A report shows a run's own test stories. Give `data` to `evaluate`.")
     runs = _open([run, *others])
     page = runs[0].path / "report.html" if out is None else locate(out)
     if page.exists() and not (page.is_file() and pages.SIGNATURE.encode() in page.read_bytes()):

@@ -1,9 +1,9 @@
 """`storyray score`. It starts no Ray and unpickles nothing."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 from storyray.config.loading import parse_override
-from storyray.data.reading import read_whole_stories
 from storyray.data.sentences import Context, sentences_of
 from storyray.endings.inference import Sentences
 from storyray.endings.run import EndingRun
@@ -23,24 +23,24 @@ def score(
     """Yields what the rewards of a run or an export give the ending of each story.
 
     `data` names stories as for `train`, or holds them, each as a text or a list of sentences.
-    `overrides` are `rewards.NAME.KEY=value` strings that add, change or remove rewards.
+    `overrides` are `rewards.NAME.KEY=value` strings that add, change or remove rewards, and
+    `data.*` settings for a file, whose endings are otherwise of the size that the run writes.
     `trust_functions` runs the run's reward functions even if you have not trained with them.
     """
     opened, changes = EndingRun.open(run), dict(map(parse_override, overrides))
+    reading = {key: changes.pop(key) for key in list(changes) if key.startswith("data.")}
     if others := [key for key in changes if key.partition(".")[0] != "rewards"]:
         raise StoryrayError(f"`score` can change only the rewards, and not {others[0]}.")
     scorer = EndingScorer(opened, stage, trust_functions, changes)
-    return scorer.score(_read(data) if isinstance(data, str | StoragePath) else _checked(data))
+    return scorer.score(_read(opened, data, reading))
 
 
-def _read(data: str | StoragePath) -> Iterator[Sentences]:
-    for story in read_whole_stories(data):
-        if story.candidates:
-            raise StoryrayError(
-                f"{story.origin}: this is a Story Cloze item, which has two endings. Save each as "
-                "a story of its own, or give the file to `evaluate --cloze`."
-            )
-        yield story.sentences
+def _read(
+    run: EndingRun, data: str | StoragePath | Iterable[Context], settings: Mapping[str, Any]
+) -> Iterator[Sentences]:
+    if isinstance(data, str | StoragePath):
+        return (story.sentences for story in run.read_to_score(data, settings))
+    return _checked(data)
 
 
 def _checked(stories: Iterable[Context]) -> Iterator[Sentences]:

@@ -42,7 +42,7 @@ def score(
     source: Annotated[str, typer.Option("--input", metavar="DATA", help="The stories to score.")],
     overrides: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[KEY=VALUE]...", help="Changes to the run's `rewards` settings."),
+        typer.Argument(metavar="[KEY=VALUE]...", help="`rewards` and `data` settings."),
     ] = None,
     stage: Annotated[
         str | None, typer.Option(help="mle or adversarial; by default the last.")

@@ -8,11 +8,12 @@ from typing import Any, Self
 import torch
 
 from storyray.config.loading import replace
-from storyray.data.corpus import Corpus, Splits, counting_cuts
+from storyray.data.corpus import Corpus, Splits
 from storyray.data.preparation import Stories
 from storyray.data.reading import data_settings, read_whole_stories
 from storyray.data.seen_sentences import SeenSentences
 from storyray.data.sources import Data
+from storyray.data.story import Story
 from storyray.data.tokenizer import Tokenizer
 from storyray.data.word_vectors import WordSpace
 from storyray.endings.model_store import ModelStore
@@ -41,23 +42,16 @@ class EndingRun(Run[EndingSettings, Splits]):
         stories = read_story_lines(self.path / "data" / f"{split}.jsonl")
         return [story["sentences"] for story in stories if not story.get("spare")]
 
-    def read_to_score(
-        self, data: Data, overrides: Mapping[str, Any] = {}
-    ) -> Iterator[tuple[str, ...]]:
+    def read_to_score(self, data: Data, overrides: Mapping[str, Any] = {}) -> Iterator[Story]:
         """Yields other stories, with endings of the size that this run writes."""
-        own = self.settings.data
-
-        def whole() -> Iterator[tuple[str, ...]]:
-            for story in read_whole_stories(data, settings):
-                if story.candidates:
-                    raise StoryrayError(
-                        f"{story.origin}: this is a Story Cloze item, which has two endings. Save "
-                        "each as a story of its own, or give the file to `evaluate --cloze`."
-                    )
-                yield story.sentences
-
-        settings = data_settings({"data.ending": own.ending, **overrides})
-        return counting_cuts(whole(), self.tokenizer, own.max_context_tokens, with_endings=True)
+        settings = data_settings({"data.ending": self.settings.data.ending, **overrides})
+        for story in read_whole_stories(data, settings):
+            if story.candidates:
+                raise StoryrayError(
+                    f"{story.origin}: this is a Story Cloze item, which has two endings. Save each "
+                    "as a story of its own, or give the file to `evaluate --cloze`."
+                )
+            yield story
 
     @property
     def space(self) -> WordSpace:

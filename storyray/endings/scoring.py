@@ -1,5 +1,6 @@
 """Applies a run's rewards to endings given as text, for `score` and `generate --best-of`."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -21,6 +22,8 @@ from storyray.models.hardware import Hardware
 from storyray.rewards.functions import RewardFunctions
 from storyray.rewards.models import model_digests
 from storyray.rewards.trust import trusted_folder
+
+log = logging.getLogger(__name__)
 
 _BATCH_SIZE = 256
 
@@ -92,7 +95,7 @@ class EndingScorer:
 
     def score(self, stories: Iterable[Sentences]) -> Iterator[Score]:
         """Yields the scores of each story's last sentence, in order and a batch at a time."""
-        remaining = iter(stories)
+        remaining, cut = iter(stories), 0
         while batch := list(islice(remaining, _BATCH_SIZE)):
             contexts, endings = [" ".join(s[:-1]) for s in batch], [s[-1] for s in batch]
             columns = {
@@ -101,10 +104,21 @@ class EndingScorer:
             }
             if self._discriminator is not None:
                 columns[DISCRIMINATOR] = self._human_probabilities(batch)
+                cut += self._count_too_long(batch)
             for row, texts in enumerate(zip(contexts, endings, strict=True)):
                 scores = {name: column[row] for name, column in columns.items()}
                 total = sum(weight * scores[name] for name, weight in self._weights.items())
                 yield Score(*texts, scores.pop(DISCRIMINATOR, None), scores, total)
+        if cut:
+            log.warning(
+                f"The discriminator saw only a part of {cut} stories, which are beyond "
+                "data.max_context_tokens or data.max_ending_tokens."
+            )
+
+    def _count_too_long(self, stories: Sequence[Sentences]) -> int:
+        corpus, limits = Corpus.encode([stories], self._tokenizer), self._data
+        long_context = corpus.context_lengths(corpus.endings) > limits.max_context_tokens
+        return int((long_context | (corpus.lengths(corpus.endings) > limits.ending_length)).sum())
 
     def keep_best(self, completions: Iterable[Completion], count: int) -> Iterator[Completion]:
         """Cuts each completion down to the `count` endings with the highest totals."""

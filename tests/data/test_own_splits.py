@@ -6,7 +6,7 @@ import logging
 import datasets
 import pytest
 
-from storyray import StoryrayError, generate
+from storyray import StoryrayError, evaluate, generate, score
 from storyray.data.preparation import load_stories
 from storyray.data.reading import data_settings
 from storyray.endings.evaluation.verdict import MIN_STORIES
@@ -147,3 +147,17 @@ def test_a_run_on_stories_in_memory_learns_closing_paragraphs(tmp_path, caplog, 
     kept = map(json.loads, (run.path / "data" / "test.jsonl").read_text().splitlines())
     assert [row.get("spare", False) for row in kept] == [False, False, True, True]
     assert run.record["data"]["source"] == "the dict in memory"
+
+
+def test_other_stories_are_scored_and_evaluated_with_the_runs_size_of_ending(tmp_path, caplog):
+    run = train_locally(tmp_path / "run", *TINY, "data.ending=2", data=PARTS)
+    others = [*texts("pink", 5), *texts("pink", 2), PARTS["train"][0], f"{'Go on. ' * 99}Oh. No."]
+    file = write(tmp_path, {"s.jsonl": [{"body": text} for text in others]})
+
+    scores = list(score(run.path, file, ["data.columns.text=body"]))
+    evaluate(run.path, data=iter(others), temperatures=())
+
+    assert [each.ending for each in scores] == ["It rained. He slept."] * 8 + ["Oh. No."]
+    assert "saw only a part of 1 stories" in caplog.text
+    assert "every sentence of 1 of these 7 stories" in caplog.text
+    assert not run.evaluation_file.exists()

@@ -43,6 +43,8 @@ class Options:
     temperatures: Sequence[float] = (0.4, 0.6, 0.8, 1.0)
     untuned: bool = False
     """Also measure a pretrained generator before any tuning."""
+    data: Data | None = None
+    """Stories to measure on, in place of the run's test stories. The result is then not saved."""
 
     def __post_init__(self) -> None:
         if self.stories < 2:
@@ -76,8 +78,24 @@ def evaluate_runs(runs: Sequence[EndingRun], options: Options) -> list[Evaluatio
         for evaluator in evaluators.values():
             evaluator.add_ratings(judge)
     for run, evaluation in zip(runs, evaluations, strict=True):
-        saved.save(evaluation, run)
+        if options.data is None:  # a report would show its endings under the run's own contexts
+            saved.save(evaluation, run)
     return evaluations
+
+
+def _test_stories(run: EndingRun, data: Data | None) -> list[list[str]]:
+    """Returns the run's own, or one for each context of `data` or of its own test set."""
+    if data is None:
+        return run.held_out("test")
+    read, seen = list(run.read_to_score(data)), run.seen
+    chosen = [story for story in read if story.split == "test"] or read
+    stories = list({story.sentences[:-1]: list(story.sentences) for story in chosen}.values())
+    if leaked := sum(bool(seen.has(story).all()) for story in stories):
+        log.warning(
+            f"The training stories hold every sentence of {leaked} of these {len(stories)} "
+            "stories, so the figures may flatter the models."
+        )
+    return stories
 
 
 class Evaluator:
@@ -88,7 +106,7 @@ class Evaluator:
     ) -> None:
         self._options, self._items, self._words = options, items, run.space
         self._space = space or self._words
-        self._seen, self._stories = run.seen, run.held_out("test")
+        self._seen, self._stories = run.seen, _test_stories(run, options.data)
         self._contexts = [story[:-1] for story in self._stories]
         self._human = [story[-1] for story in self._stories]
         self._answered = bool(items) and items[0].answer is not None
