@@ -93,6 +93,8 @@ class Layout:
             return not getattr(chosen, role) and any(names[n] in options for n in found[role])
 
         pair = None if chosen.ending else named("candidates", "endings")
+        if not (reading.first_version or any(found[role] for role in _ROLES)):
+            found["text"] = [n for n, name in enumerate(names) if name in ("sentence", "paragraph")]
         if chosen.ending:
             found["candidate"] = found["answer"] = []
         if chosen.text:  # it is all of the story that no other setting names

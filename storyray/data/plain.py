@@ -8,6 +8,7 @@ from typing import TextIO
 from storyray.data import prose
 from storyray.data.files import File
 from storyray.data.incomplete import Incomplete, leave_out
+from storyray.data.layouts import plain_name
 from storyray.data.lines import SAMPLE_LINES, Line, runs
 from storyray.data.prose import END_OF_TEXT, SENTENCE_END, is_finished
 from storyray.data.rules import Reading
@@ -27,7 +28,8 @@ MARKDOWN = (".md", ".markdown")
 _MAX_SHORT_SHARE = 0.005
 _FRONT_MATTER = re.compile(r"---[ \t]*\n\w+:.*\n(?:[\w-]+:.*\n|[ \t-].*\n|\n)*?---[ \t]*$", re.M)
 _QUOTED_CELL = re.compile('"((?:[^"]|"")*+)"')
-_TAG = re.compile(r"<(?!/?p>|br|newline)[/|]?\w+[/|]?>|\[SEP\]", re.IGNORECASE)
+_UNDERLINED = re.compile(r"\s*\w.{0,80}\n={3,}\s")
+_TAG = re.compile(r"<(?!/?p>|br|newline|nl|eol)[/|]?\w+[/|]?>|\[SEP\]", re.IGNORECASE)
 
 
 class TextFile:
@@ -37,6 +39,7 @@ class TextFile:
         self, text: TextIO, file: File, reading: Reading, topic: str, among_others: bool
     ) -> None:
         self._file, self._name, self._reading, self._topic = text, file.name, reading, topic
+        self._stem = file.stem
         self._markdown, self._among_others = file.suffix in MARKDOWN, among_others
         self._head = text.read(MAX_STORY_CHARACTERS + 1)
         front = _FRONT_MATTER.match(self._head) if self._markdown else None
@@ -86,9 +89,18 @@ class TextFile:
             text = prose.without_markdown("\n".join(lines)) if self._markdown else "\n".join(lines)
         may_have_title = layout.per in ("file", "part") or len(lines) > 1
         titles = self._reading.settings.titles if may_have_title else ""
+        if titles == "auto" and layout.per == "file" and self._has_marked_title(lines[0], text):
+            titles = "drop"
         *earlier, last = prose.paragraphs_of(text, origin, self._reading, titles) or [[]]
         sentences = tuple(chain(*earlier, last))
         return Story(sentences, origin, topic=self._topic, last_paragraph=len(last))
+
+    def _has_marked_title(self, saved: str, text: str) -> bool:
+        """Whether the first line is underlined, or stands apart and is also the file's name."""
+        first, second, *_ = *text.strip().split("\n", 2), "-"
+        name = re.sub(r"^\d+", "", plain_name(self._stem))
+        is_name = bool(name) and name == plain_name(first) and not second.strip()
+        return is_name or _UNDERLINED.match(saved) is not None
 
     def _sentences(self, origin: str, lines: Sequence[str]) -> tuple[str, ...]:
         """Reads a story with a sentence on each line. Only capitals tell a title from those."""

@@ -21,8 +21,8 @@ END_OF_TEXT = re.compile(
 HEADING = re.compile(r"#{1,6}(?: (.{0,200}))?")
 
 _MARKUP = re.compile("[\r\f\u2028\u2029<\\[\\\\]")
-_NEW_LINE = re.compile(r"\r\n?|\u2028|(?i:<newline>|<br ?/?>)|(?:\\r)?\\n")
-_NEW_PARAGRAPH = re.compile("[\f\u2029]|</?[pP]>")
+_NEW_LINE = re.compile(r"\r\n?|\u2028|(?:\\r)?\\n")
+_NEW_PARAGRAPH = re.compile("[\f\u2029]|(?i:</?p>|<(?:newline|nl|eol|sep|br ?/?)>)")
 _MARKS = re.compile(r"""(?!(?:\.\.\.|\. \. \.|…)$)(?:[^\w"'“”‘’«»!?]|_)+""")
 _PAGE_MARK = re.compile(
     rf"{_MARKS.pattern}|\W*+(?i:(?:page|chapter|part) )?\d{{1,4}}(?: of \d+)?\W*"
@@ -92,7 +92,8 @@ def is_title(line: str, following: str) -> bool:
         is_name = line.isupper() or (is_capitalised(line) and line[-1] != ".")
         return not following and len(words) > 1 and is_name and line[0].isalnum()
     # A wrapped line is about as long as the next, and a line of verse is followed by its like.
-    is_short = len(line) < 0.6 * len(following) and (is_finished(following) or len(following) > 60)
+    share = 1 if is_finished(following) else 0.6 * (len(following) > 60)
+    is_short = len(line) < share * len(following)
     return not following or is_capitalised(line) or is_short
 
 
@@ -157,6 +158,9 @@ def _story_lines(lines: Sequence[str], titles: str) -> list[str]:
 def _join_lines(lines: Sequence[str]) -> list[str]:
     """Returns the text of each paragraph: each run of lines or, with no blank lines, each line."""
     blocks = [block.strip() for block in "\n".join(lines).split("\n\n") if block.strip()]
+    first, _, rest = blocks[0].partition("\n") if blocks else ("", "", "")
+    has_title = bool(rest) and is_title(first, rest.partition("\n")[0])
+    blocks[:1] = [rest] if has_title else blocks[:1]
     if len(blocks) == 1:
         each = blocks[0].split("\n")
         blocks = each if 2 * sum(map(is_finished, each[:-1])) >= len(each) else blocks
@@ -166,10 +170,11 @@ def _join_lines(lines: Sequence[str]) -> list[str]:
         if paragraphs and not text[0].isupper() and _continues(text, paragraphs[-1], blocks[0]):
             text = f"{paragraphs.pop()} {text}"
         paragraphs.append(text)
-    return paragraphs
+    return [first, *paragraphs] if has_title else paragraphs
 
 
 def _continues(text: str, before: str, opening: str) -> bool:
     """Whether a page or a line ended in the middle of a sentence, or before its last marks."""
     is_lower = text[0].islower() and not opening[0].islower()
-    return (is_lower and not is_finished(before)) or not any(map(str.isalnum, text))
+    is_open = is_lower and not (is_finished(before) or is_capitalised(before))
+    return is_open or not any(map(str.isalnum, text))

@@ -151,9 +151,14 @@ class _Sample:
     def labels(self) -> str | None:
         layout = self._layout
         texts = self._texts(layout.ending)
-        if self._chosen.ending or not texts or fmean(map(is_finished, texts)) >= 0.5:
+        if self._chosen.ending or not texts:
             return None
-        if fmean(len(text.split()) > 2 for text in texts) >= 0.5 < len(set(texts)) / len(texts):
+        words, repeats = fmean(len(text.split()) for text in texts), len(set(texts)) / len(texts)
+        if fmean(map(is_finished, texts)) >= 0.5:
+            is_label = words == 1 and len(set(texts)) > 1 and repeats <= 0.5
+        else:
+            is_label = words <= 3 or repeats <= 0.5
+        if not is_label:
             return None
         ending, story = self._name(layout.ending), (layout.text, layout.context)
         whole = next((index for index in story if index is not None), None)

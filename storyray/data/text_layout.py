@@ -17,7 +17,16 @@ from storyray.errors import StoryrayError
 _MAX_GROUP_LINES = 8
 _MIN_COLLECTION = 20  # so many lines or blocks, each like a whole story, are not one story
 _MANY_PARAGRAPHS = 90
-_TITLE_PATTERNS = (r"^#\s", r"^##\s", "^#", "^[A-Z][^a-z.!?]+$", "^[A-Z][^a-z]+$", "^(?i:title):")
+_TITLE_PATTERNS = (
+    r"^#\s",
+    r"^##\s",
+    "^#",
+    "^[A-Z][^a-z.!?]+$",
+    "^[A-Z][^a-z]+$",
+    "^(?i:title):",
+    r"^\d+[.)]\s",
+    r"^[IVXLC]+\.\s",
+)
 _WIDE_GAP = r"\n{3,}"
 _PER_FILE = "data.story_per=file if each file is one story"
 
@@ -192,4 +201,4 @@ def _title_pattern(lines: Sequence[str]) -> str:
     for pattern in (*_TITLE_PATTERNS, short):
         if all(map(matches := matcher(pattern), titles)) and not any(map(matches, others)):
             return pattern
-    return _WIDE_GAP if "\n\n\n" in "\n".join(lines) else short
+    return _WIDE_GAP if "\n\n\n" in "\n".join(lines) else "PATTERN"

@@ -164,6 +164,16 @@ AMBIGUOUS = {
     "data.columns.text=story": {"s.csv": table("story,ending", ((t, "happy") for t in TEXTS))},
     "data.columns.text=story, 0": {"s.jsonl": [{"story": text, "ending": 0} for text in TEXTS]},
     "data.columns.text=body": {"s.xlsx": workbook(a=[["id", "body"], *enumerate(TEXTS)])},
+    "data.columns.text=story, stops": {
+        "s.csv": table("story,ending", [*zip(TEXTS * 2, ["Sad.", "Glad."] * 3, strict=True)])
+    },
+    "data.columns.group=book": {"s.csv": table("book,sentence", ROWS)},
+    r"data.separator=^\d+[.)]\s": {"s.txt": "".join(f"1. {t}\n\n{x}\n\n" for t, x in TITLED)},
+    "data.story_per=file, odd titles": {
+        "1 who-lost-it.txt": f"Who lost it?\n\n{PARAGRAPHS[0]}",
+        "2.md": f"A goat.\n=======\n\n{PARAGRAPHS[1]}",
+        "3.txt": f"The week when it rained\n{PARAGRAPHS[2]}",
+    },
     "data.columns.group=tale": {"s.csv": table("tale,text", ROWS)},
     "data.columns.group=doc_id, shuffled": {
         "s.csv": table(
@@ -189,7 +199,7 @@ def test_an_ambiguous_form_is_refused_with_the_setting_that_reads_it(tmp_path, c
     advice = first_advice(data)
 
     assert advice[0] == case.split(", ")[0]
-    assert read(data, *advice) == STORIES
+    assert read(data, *advice) == STORIES * (2 if "stops" in case else 1)
 
 
 @pytest.mark.parametrize(
@@ -250,6 +260,7 @@ def test_a_title_is_a_sentence_in_a_cell_and_dropped_in_a_file_unless_set(tmp_pa
     file, with_title = write(tmp_path, {"s.txt": text}), [[TITLES[0], *STORIES[0]]]
 
     assert read([text]) == read(file, "data.story_per=file", "data.titles=keep") == with_title
+    assert read([text.replace("\n\n", "\n")]) == with_title
     assert read([text], "data.titles=drop") == read(file, "data.story_per=file") == STORIES[:1]
 
 
