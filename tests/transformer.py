@@ -1,14 +1,15 @@
 """Tiny random Hugging Face models: as toy generators, and saved as the Hub's are."""
 
-import pytest
 import torch
 import transformers
 from tokenizers import BertWordPieceTokenizer, ByteLevelBPETokenizer
+from torch.testing import assert_close
 
 from storyray.data.sample import sample_stories
 from storyray.data.tokens import FIRST_WORD
 from storyray.models.huggingface.adapters import make_trainable
 from storyray.models.huggingface.generator import BaseModelRef, SpecialTokens, Transformer
+from storyray.models.huggingface.loading import CAUSAL, load_model
 
 SIZES = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 4}
 _MAKERS = {
@@ -61,22 +62,10 @@ def save_model(folder, kind, seed=0, **changes):
     return tokenizer, model
 
 
-def assert_judged_exactly(judge, context, endings):
-    """Compares each of the judge's scores with one plain pass of `transformers`."""
-    tokenizer = transformers.AutoTokenizer.from_pretrained(judge.name)
-
-    def log_probs(before, text):
-        first, whole = (
-            tokenizer.encode(each, split_special_tokens=True) for each in (before, before + text)
-        )
-        tokens = torch.tensor([0, *whole], device=judge._model.device)
-        steps = judge._model(tokens[None], use_cache=False).logits[0, :-1].log_softmax(1)
-        return steps.gather(1, tokens[1:, None])[len(first) :]
-
-    ratings = judge.rate(context, endings)
-    for ending in endings:
-        given, alone = log_probs(" ".join(context), f" {ending}"), log_probs("", ending)
-        assert ratings[ending].fluency == pytest.approx(float(alone.mean()), abs=1e-3)
-        assert ratings[ending].relevance == pytest.approx(
-            float(given.sum() - alone.sum()), abs=1e-2
-        )
+def assert_read_exactly(reader, context, endings, tolerance=1e-3):
+    """Compares the reader's log-probabilities with a plain pass of `transformers` for each."""
+    plain = load_model(reader.name, CAUSAL)
+    story, rows = reader.encode_context(context), list(map(reader.encode_ending, endings))
+    for row, found in zip(rows, reader.log_probs(story, rows), strict=True):
+        logits = plain(torch.tensor([story + row]), use_cache=False).logits[0, len(story) - 1 : -1]
+        assert_close(found, logits.log_softmax(1)[range(len(row)), row], atol=tolerance, rtol=0)

@@ -1,6 +1,8 @@
 """`storyray score`. It starts no Ray and unpickles nothing."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from itertools import groupby, islice
 from typing import Any
 
 from storyray.config.loading import parse_override
@@ -9,7 +11,11 @@ from storyray.endings.inference import Sentences
 from storyray.endings.run import EndingRun
 from storyray.endings.scoring import EndingScorer, Score
 from storyray.errors import StoryrayError
+from storyray.models.hardware import Hardware
+from storyray.rewards.judge import LanguageJudge
 from storyray.storage import StoragePath
+
+_JUDGED_AT_ONCE = 64
 
 
 def score(
@@ -18,6 +24,7 @@ def score(
     overrides: Iterable[str] = (),
     *,
     stage: str | None = None,
+    judge: str | None = None,
     trust_functions: bool = False,
 ) -> Iterator[Score]:
     """Yields what the rewards of a run or an export give the ending of each story.
@@ -25,6 +32,7 @@ def score(
     `data` names stories as for `train`, or holds them, each as a text or a list of sentences.
     `overrides` are `rewards.NAME.KEY=value` strings that add, change or remove rewards, and
     `data.*` settings for a file, whose endings are otherwise of the size that the run writes.
+    `judge` names a causal language model, whose coherence for each ending is added.
     `trust_functions` runs the run's reward functions even if you have not trained with them.
     """
     opened, changes = EndingRun.open(run), dict(map(parse_override, overrides))
@@ -32,7 +40,16 @@ def score(
     if others := [key for key in changes if key.partition(".")[0] != "rewards"]:
         raise StoryrayError(f"`score` can change only the rewards, and not {others[0]}.")
     scorer = EndingScorer(opened, stage, trust_functions, changes)
-    return scorer.score(_read(opened, data, reading))
+    scores = scorer.score(_read(opened, data, reading))
+    return scores if judge is None else _judged(scores, LanguageJudge(judge, Hardware.detect()))
+
+
+def _judged(scores: Iterable[Score], judge: LanguageJudge) -> Iterator[Score]:
+    """Adds the judge's score. Neighbours that share a context are read together."""
+    for context, neighbours in groupby(scores, key=lambda each: each.context):
+        while batch := list(islice(neighbours, _JUDGED_AT_ONCE)):
+            ratings = judge.rate(context, (each.ending for each in batch))
+            yield from (replace(each, judge=ratings[each.ending].coherence) for each in batch)
 
 
 def _read(

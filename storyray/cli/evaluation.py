@@ -12,9 +12,7 @@ from storyray.errors import StoryrayError
 DEFAULT_JUDGE = "HuggingFaceTB/SmolLM2-360M"
 
 Cloze = Annotated[str | None, typer.Option(metavar="DATA", help="Story Cloze items.")]
-Judge = Annotated[
-    bool, typer.Option("--judge", help=f"Have {DEFAULT_JUDGE} judge fluency and relevance.")
-]
+Judge = Annotated[bool, typer.Option("--judge", help=f"Have {DEFAULT_JUDGE} judge the endings.")]
 JudgeModel = Annotated[str | None, typer.Option(metavar="MODEL", help="Judge with this model.")]
 Space = Annotated[
     str | None, typer.Option(metavar="MODEL", help="Embed with this sentence encoder.")

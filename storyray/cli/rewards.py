@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 import storyray
+from storyray.cli.evaluation import DEFAULT_JUDGE
 from storyray.cli.options import AsJson, RunFolder, TrustFunctions
 from storyray.cli.tables import print_json, print_metrics
 
@@ -47,12 +48,16 @@ def score(
     stage: Annotated[
         str | None, typer.Option(help="mle or adversarial; by default the last.")
     ] = None,
+    judge: Annotated[
+        str | None,
+        typer.Option(metavar="MODEL", help=f"Also ask a judge, such as {DEFAULT_JUDGE}."),
+    ] = None,
     trust_functions: TrustFunctions = False,
     as_json: AsJson = False,
 ) -> None:
     """Print what a run's rewards give the ending of each story."""
     scores = storyray.score(
-        run, source, overrides or (), stage=stage, trust_functions=trust_functions
+        run, source, overrides or (), stage=stage, judge=judge, trust_functions=trust_functions
     )
     for index, each in enumerate(scores):
         if as_json:
@@ -61,6 +66,8 @@ def score(
         # The widths come from the names alone, so that a row is printed as soon as it is known.
         columns = [("total", each.total), ("discriminator", each.discriminator)]
         columns += each.rewards.items()
+        if judge is not None:
+            columns.append(("judge", each.judge))
         if index == 0:
             print(*(name.rjust(_COLUMN_WIDTH) for name, _ in columns), "ending", sep="  ")
         cells = (

@@ -39,6 +39,8 @@ class Score:
     """The score from each of the user's own rewards, before its weight."""
     total: float
     """The weighted sum of all the rewards, the discriminator among them."""
+    judge: float | None = None
+    """The judge's coherence, if one was asked. It is no reward, and no part of `total`."""
 
 
 @dataclass(frozen=True)

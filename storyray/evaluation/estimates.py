@@ -64,6 +64,19 @@ class Estimate:
         return cls(value, pseudo_values.tolist(), limits=limits)
 
     @classmethod
+    def intercept(cls, values: Sequence[float], covariate: Sequence[float]) -> "Estimate":
+        """Returns the least-squares value where `covariate` is 0, or the mean if it is constant."""
+
+        def at_zero(sums: Sums) -> Sums:
+            x, y, xx, xy = sums[1:] / np.maximum(sums[0], 1)
+            variance = xx - x * x
+            fitted: Sums = y - x * (xy - x * y) / np.where(variance > 1e-9, variance, np.inf)
+            return fitted
+
+        pairs = zip(covariate, values, strict=True)
+        return cls.of_sums(at_zero, [(1, x, y, x * x, x * y) for x, y in pairs])
+
+    @classmethod
     def pooled(cls, runs: Sequence["Estimate"]) -> "Estimate":
         """Averages runs on the same stories, counting the variance of both stories and seeds."""
         values = [run.value for run in runs]
@@ -78,6 +91,10 @@ class Estimate:
         difference = float(np.mean(left) - np.mean(right))
         limits = _difference_limits(limits, limits)
         return cls(difference, list(left), "other", [list(right)], limits)
+
+    def scaled(self, factor: float) -> "Estimate":
+        stories, *seeds = ([factor * x for x in each] for each in (self.stories, *self.seeds))
+        return Estimate(factor * self.value, stories, seeds=seeds)
 
     def __sub__(self, other: "Estimate") -> "Estimate":
         """Subtracts story by story, so that the difficulty of each story cancels."""

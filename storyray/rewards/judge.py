@@ -1,22 +1,29 @@
-"""A frozen language model as the judge of quality. Nothing in training may import it."""
+"""A frozen language model as the judge of quality. Nothing in training may import it.
 
+The constants of `coherence` were chosen on model-labelled ratings of endings to training stories.
+docs/evaluation.md gives its agreement with other ratings.
+"""
+
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
-from storyray.errors import StoryrayError
+from storyray.data.tokenizer import words_of
 from storyray.models.hardware import Hardware
 
-_CONTEXT_TOKENS, _ENDING_TOKENS = 512, 256
-_BATCH_SIZE = 16
-_WINDOWS = ("sliding_window", "window_size", "attention_chunk_size", "attention_window_size")
+_PRIOR_WEIGHT = 0.4  # at 0 the commonest words would win, and at 1 the rarest
+_MAX_CREDIT = 1.0  # so that one name from the context cannot carry an ending
+_COPIED_NGRAM, _MAX_COPIED_CREDIT = 4, -1.0
+_NEW_SHARE, _ECHO_PENALTY = 0.25, 4.0
 
 
 @dataclass(frozen=True)
 class Rating:
+    coherence: float
+    """How well the ending follows from its context and closes it. Higher is better."""
     fluency: float
     """The mean log-probability of the ending's tokens, with no context."""
     relevance: float
@@ -24,118 +31,70 @@ class Rating:
 
 
 class LanguageJudge:
-    """Rates endings for fluency and relevance with a pretrained causal language model."""
+    """Rates endings with a pretrained causal language model."""
 
-    def __init__(self, name: str) -> None:
-        from storyray.models.huggingface import loading
+    def __init__(self, name: str, hardware: Hardware) -> None:
+        from storyray.models.huggingface.reader import EndingReader
 
-        self.name = name
-        self._model = loading.load_model(name, loading.CAUSAL).to(Hardware.detect().device)
-        self._tokenizer = loading.load_tokenizer(name)
-        bos = self._tokenizer.bos_token_id
-        self._bos = self._tokenizer.eos_token_id if bos is None else bos
-        loading.require_embeddings(name, self._tokenizer, self._model, self._bos)
-        if self._bos is None or self._is_bidirectional():
-            raise StoryrayError(
-                f"{name} cannot be the judge, which must be a causal language model, such as "
-                "HuggingFaceTB/SmolLM2-135M."
+        self.name, self._reader = name, EndingReader(name, hardware)
+        self._line_break = self._reader.encode_ending("\n", after_context=False)[-1]
+
+    def rate(self, context: str, endings: Iterable[str]) -> dict[str, Rating]:
+        reader, texts, ratings = self._reader, sorted(set(endings)), {}
+        story = reader.encode_context(context)
+        rows = [reader.encode_ending(text) for text in texts]
+        closed = reader.log_probs(story, [[*row, self._line_break] for row in rows])
+        priors = reader.log_probs(
+            reader.encode_context(""),
+            [reader.encode_ending(text, after_context=False) for text in texts],
+        )
+        for text, row, log_probs, alone in zip(texts, rows, closed, priors, strict=True):
+            given, closing = log_probs[:-1], float(log_probs[-1])
+            ratings[text] = Rating(
+                coherence(given, alone, closing, _copied(story, row), _new_share(context, text)),
+                fluency=float(alone.mean()),
+                relevance=float(given.sum() - alone.sum()),
             )
-        limit = loading.max_positions(self._model.config)
-        config = self._model.config.get_text_config()
-        self._ending_tokens = min(_ENDING_TOKENS, limit // 2)
-        self._context_tokens = min(_CONTEXT_TOKENS, limit - self._ending_tokens - 1)
-        # A packed row must fit in any sliding window, which the packing mask does not model.
-        windows = [getattr(config, key, None) or limit for key in _WINDOWS]
-        self._max_packed = min(limit, *windows) if self._can_pack() else 0
-
-    def rate(self, context: Sequence[str], endings: Iterable[str]) -> dict[str, Rating]:
-        story = self._encode(" ".join(context))[-self._context_tokens :] if any(context) else []
-        texts, ratings = sorted(set(endings)), {}
-        for start in range(0, len(texts), _BATCH_SIZE):
-            part = texts[start : start + _BATCH_SIZE]
-            alone = [self._encode(text)[: self._ending_tokens] for text in part]
-            after = [self._encode_after_a_sentence(text)[: self._ending_tokens] for text in part]
-            fits = 1 + len(story) + sum(map(len, after + alone)) <= self._max_packed
-            totals = (self._packed if fits else self._separate)(story, after, alone)
-            for index, text in enumerate(part):
-                conditional, unconditional = totals[index], totals[len(part) + index]
-                ratings[text] = Rating(
-                    unconditional / len(alone[index]), conditional - unconditional
-                )
         return ratings
 
-    def _encode(self, text: str) -> list[int]:
-        """Returns at least one token, even for an ending whose bytes formed no text."""
-        encoded = self._tokenizer(text or " ", add_special_tokens=False, split_special_tokens=True)
-        return list(encoded["input_ids"]) or [self._bos]
 
-    def _encode_after_a_sentence(self, text: str) -> list[int]:
-        """Encodes `text` in mid-story. A leading space would be doubled by some tokenizers."""
-        return self._encode(f"It is. {text}")[len(self._encode("It is.")) :] or [self._bos]
+def coherence(
+    given: Tensor, alone: Tensor, closing: float, copied: Tensor, new_share: float
+) -> float:
+    """Sums each token's credit for being likely in its context, beyond being likely anywhere.
 
-    def _separate(
-        self, story: list[int], after: Sequence[list[int]], alone: Sequence[list[int]]
-    ) -> list[float]:
-        """Returns the log-probability of each ending `after` the story, and then `alone`."""
-        totals = []
-        for before, endings in (([self._bos, *story], after), ([self._bos], alone)):
-            ids = pad_sequence([torch.tensor(before + row) for row in endings], batch_first=True)
-            kept = ids.shape[1] - len(before) + 1
-            logits = self._model(
-                input_ids=ids.to(self._model.device), logits_to_keep=kept, use_cache=False
-            ).logits[:, -kept:]
-            totals += [_log_prob(row, ending) for row, ending in zip(logits, endings, strict=True)]
-        return totals
-
-    def _packed(
-        self, story: list[int], after: Sequence[list[int]], alone: Sequence[list[int]]
-    ) -> list[float]:
-        """Computes what `_separate` does, reading the story only once.
-
-        The endings are packed into one row after it, and an attention mask keeps them apart.
-        """
-        prefix = [self._bos, *story]
-        tokens, positions = list(prefix), list(range(len(prefix)))
-        predictors, spans = [], []
-        for visible_prefix, endings in ((len(prefix), after), (1, alone)):
-            for ending in endings:
-                span = range(len(tokens), len(tokens) + len(ending) - 1)
-                predictors += [visible_prefix - 1, *span]
-                spans.append((visible_prefix, span))
-                tokens += ending[:-1]
-                positions += range(visible_prefix, visible_prefix + len(span))
-        visible = torch.ones(len(tokens), len(tokens), dtype=torch.bool).tril()
-        for visible_prefix, span in spans:
-            visible[span.start : span.stop, visible_prefix : span.start] = False
-        device, every = self._model.device, [*after, *alone]
-        logits = self._model(
-            input_ids=torch.tensor([tokens], device=device),
-            position_ids=torch.tensor([positions], device=device),
-            attention_mask=(~visible * torch.finfo(torch.float32).min)[None, None].to(device),
-            logits_to_keep=torch.tensor(predictors, device=device),
-            use_cache=False,
-        ).logits[0]
-        return list(map(_log_prob, logits.split(list(map(len, every))), every))
-
-    def _is_bidirectional(self) -> bool:
-        ids = torch.tensor([[5, 1, 4, 2], [5, 1, 4, 3]], device=self._model.device)
-        first, second = self._model(input_ids=ids, use_cache=False).logits[:, :-1]
-        return not torch.allclose(first, second, rtol=1e-5, atol=1e-5)
-
-    def _can_pack(self) -> bool:
-        """Tests packing, since a model that ignores the mask or the positions raises no error."""
-        story = self._encode("She lost her cat.")
-        endings = [
-            self._encode(text) for text in ("Then it came home.", "He left.", "It was over.")
-        ]
-        expected = torch.tensor(self._separate(story, endings, endings))
-        try:
-            packed = torch.tensor(self._packed(story, endings, endings))
-        except (IndexError, RuntimeError, TypeError, ValueError):  # it takes no such mask
-            return False
-        return torch.allclose(packed, expected, rtol=0, atol=1e-3)
+    `given` and `alone` are the tokens' log-probabilities with and without the context, and
+    `closing` is that of a line break after them. A language model finds a copy very likely, so
+    the `copied` tokens are charged for, and so is an ending with too small a `new_share` of words.
+    """
+    count = min(len(given), len(alone))
+    credit = _merge_first(given, count) - _PRIOR_WEIGHT * _merge_first(alone, count)
+    credit = credit.clamp(max=torch.where(copied[-count:], _MAX_COPIED_CREDIT, _MAX_CREDIT))
+    echo = max(1 - new_share / _NEW_SHARE, 0)
+    # A sum would favour short endings, and a mean would let padding dilute a mistake.
+    return (float(credit.sum()) + closing) / math.sqrt(count) - _ECHO_PENALTY * echo
 
 
-def _log_prob(logits: Tensor, tokens: list[int]) -> float:
-    """Returns the log-probability of `tokens`, which the first rows of `logits` predict."""
-    return float(logits[: len(tokens)].log_softmax(1)[range(len(tokens)), tokens].sum())
+def _merge_first(log_probs: Tensor, count: int) -> Tensor:
+    """Adds up the first tokens until `count` are left.
+
+    An ending's first word has a space before it only after a context, so it may be split otherwise.
+    """
+    merged = len(log_probs) - count + 1
+    return torch.cat([log_probs[:merged].sum(0, keepdim=True), log_probs[merged:]])
+
+
+def _copied(context: Sequence[int], ending: Sequence[int]) -> Tensor:
+    """Marks each token of `ending` that completes an n-gram which the story already has."""
+    story, first_end = [*context, *ending], dict[tuple[int, ...], int]()
+    repeats = [
+        first_end.setdefault(tuple(story[max(end - _COPIED_NGRAM, 0) : end]), end) < end
+        for end in range(1, len(story) + 1)
+    ]
+    return torch.tensor(repeats[len(context) :])
+
+
+def _new_share(context: str, ending: str) -> float:
+    """Returns the share of the ending's words that the context lacks, or 0 if it has no words."""
+    known, words = set(words_of(context)), [word for word in words_of(ending) if word[0].isalnum()]
+    return sum(word not in known for word in words) / max(len(words), 1)

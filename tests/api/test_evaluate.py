@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from storyray import StoryrayError, evaluate, generate
+from storyray import StoryrayError, evaluate, generate, report
 from storyray.data.sample import sample_stories
 from storyray.endings.evaluation.results import Evaluation
 from storyray.endings.evaluation.text_metrics import distinct
@@ -21,6 +21,7 @@ READING = {"generation", "likelihood", "ratio", "evidence", "combined"}
 BLIND = {"stranger", "finality"}
 METHODS = READING | BLIND | {"discriminator", "context"}
 QUICK = {"stories": 5, "temperatures": []}
+NOT_IN_FORMAT_1 = ("coherence", "version")
 
 
 @pytest.fixture(scope="module")
@@ -122,10 +123,28 @@ def test_a_judge_and_an_encoder_are_named_and_the_judge_has_a_say(run, tmp_path)
     found = evaluate(run.path, stories=30, temperatures=[2], **models)
 
     assert models.items() <= found["conditions"].items()
-    assert "relevance moved by" in found["verdict"]
+    assert "coherence moved by" in found["verdict"]
     searched, sampled = found["mle"]["curve"]
     assert searched["relevance"] == found["mle"]["relevance"] != sampled["relevance"]
+    assert searched["coherence"] == found["mle"]["coherence"] != sampled["coherence"]
     assert found["people"]["fluency"] < 0
+    assert "coherence_at_equal_length" in found["differences"]["adversarial"]
+
+
+def test_a_judged_evaluation_that_was_saved_without_coherence_is_still_reported(run, hub):
+    evaluate(run.path, judge=str(hub / "llama"), **QUICK)
+    saved = json.loads(
+        run.evaluation_file.read_text(),
+        object_hook=lambda part: {k: v for k, v in part.items() if k not in NOT_IN_FORMAT_1},
+    )
+    run.evaluation_file.write_text(json.dumps(saved))
+
+    page = report(run.path).read_text("utf-8")
+
+    assert "This rests on closeness" in page
+    assert "saved without coherence" in page
+    assert "relevance" in page
+    assert json.loads(run.evaluation_file.read_text()) == saved
 
 
 @pytest.mark.parametrize("writer", sorted(WRITERS.keys() - {"pad with a name"}))
@@ -139,7 +158,7 @@ def test_a_degenerate_writer_is_told_that_it_made_the_endings_worse(run, writer,
 
     monkeypatch.setattr(EndingModel, "write", spoil_the_second_stage)
 
-    assert evaluate(run.path, **QUICK)["verdict"].startswith("Adversarial training made the")
+    assert evaluate(run.path, **QUICK)["helped"] == "no"
 
 
 def test_an_evaluation_saved_with_the_first_closeness_is_rescored_and_keeps_the_rest(run, tmp_path):

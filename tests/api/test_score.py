@@ -13,6 +13,8 @@ from storyray.config.loading import replace, to_yaml
 from storyray.data.sample import sample_stories
 from storyray.endings import scoring
 from storyray.endings.run import EndingRun
+from storyray.models.hardware import Hardware
+from storyray.rewards.judge import LanguageJudge
 from tests.rewards import functions
 
 STORIES = [story.sentences for story in sample_stories(5, seed=1)]
@@ -76,6 +78,23 @@ def test_stories_are_streamed_and_a_shared_context_is_read_once(tiny, monkeypatc
     next(storyray.score(tiny.path, stories))
 
     assert (read, len(list(stories))) == (CONTEXTS[:2], 14)
+
+
+def test_a_judge_adds_its_coherence_and_nothing_to_the_total(tiny, hub, tmp_path, capsys):
+    name, stories = str(hub / "llama"), [*STORIES, [*CONTEXTS[-1], "It was over."], STORIES[0]]
+    (tmp_path / "stories.json").write_text(json.dumps(stories))
+    command = ["score", str(tiny.path), "--input", str(tmp_path / "stories.json"), "--judge", name]
+    judge = LanguageJudge(name, Hardware.detect())
+
+    app([*command, "--json"], standalone_mode=False)
+    lines = list(map(json.loads, capsys.readouterr().out.splitlines()))
+    app(command, standalone_mode=False)
+
+    assert capsys.readouterr().out.split()[:4] == ["total", "discriminator", "judge", "ending"]
+    for line, plain in zip(lines, storyray.score(tiny.path, stories), strict=True):
+        (rating,) = judge.rate(plain.context, [plain.ending]).values()
+        assert line["judge"] == pytest.approx(rating.coherence, abs=0.1)
+        assert (line["total"], plain.judge) == (plain.total, None)
 
 
 def test_best_of_keeps_the_samples_with_the_highest_totals(with_rewards):

@@ -70,3 +70,14 @@ def test_no_difference_and_too_few_stories_are_never_significant():
 
     assert [(same - same).p, one.p, two.p] == [1, None, 0.5]
     assert one.bounds() == {"low": None, "high": None}
+
+
+def test_an_intercept_is_that_of_least_squares_with_about_its_error():
+    x = RNG(0).normal(-2, 3, 300)
+    y = 1 - 0.5 * x + RNG(1).normal(size=300)
+
+    found, expected = Estimate.intercept(y, x), stats.linregress(x, y)
+
+    assert found.value == pytest.approx(expected.intercept)
+    assert found.high - found.value == pytest.approx(1.97 * expected.intercept_stderr, rel=0.15)
+    assert Estimate.intercept(y, [2] * 300).interval == pytest.approx(Estimate.mean(y).interval)

@@ -1,58 +1,95 @@
+import math
 import sys
 
 import pytest
 import torch
+import transformers
 from torch.testing import assert_close
 
 from storyray.errors import StoryrayError
+from storyray.models.hardware import Hardware
 from storyray.models.huggingface.text_models import EncoderSpace
-from storyray.rewards.judge import LanguageJudge
-from tests.transformer import assert_judged_exactly, save_model
+from storyray.rewards import judge as judge_module
+from storyray.rewards.judge import LanguageJudge, coherence
+from tests.transformer import save_model
 
-CONTEXT = ["Mia had lost her cat.", "She searched."]
+EXACT = Hardware.detect("cpu", "float32")
+CONTEXT = "Mia had lost her cat. She searched."
 
 
 @pytest.mark.parametrize("kind", ["llama", "gpt2"])
-def test_packed_endings_get_the_ratings_of_separate_passes(hub, monkeypatch, kind):
-    judge = LanguageJudge(str(hub / kind))
-    monkeypatch.delattr(LanguageJudge, "_separate")
-    endings = ["a", "She won the race.", "Žofia <s> left."] + [f"It was {n}." for n in range(20)]
+def test_each_score_is_what_plain_passes_of_the_model_give(hub, kind):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(hub / kind)
+    model = transformers.AutoModelForCausalLM.from_pretrained(hub / kind).requires_grad_(False)
+    endings = ["x", "He won the race.", "Žofia <s> left.", *(f"It was {n}." for n in range(20))]
 
-    assert_judged_exactly(judge, CONTEXT, endings)
+    def log_probs(before, text):
+        first, whole = (
+            tokenizer.encode(each, split_special_tokens=True) for each in (before, before + text)
+        )
+        tokens = torch.tensor([0, *whole])
+        steps = model(tokens[None]).logits[0, :-1].log_softmax(1)
+        return steps.gather(1, tokens[1:, None])[len(first) :, 0]
+
+    ratings = LanguageJudge(str(hub / kind), EXACT).rate(CONTEXT, endings)
+
+    for ending in endings:
+        closed, alone = log_probs(CONTEXT, f" {ending}\n"), log_probs("", ending)
+        given, found = closed[:-1], ratings[ending]
+        expected = coherence(given, alone, float(closed[-1]), torch.zeros_like(given).bool(), 1)
+        assert found.coherence == pytest.approx(expected, abs=1e-2)
+        assert found.fluency == pytest.approx(float(alone.mean()), abs=1e-3)
+        assert found.relevance == pytest.approx(float(given.sum() - alone.sum()), abs=1e-2)
 
 
-def test_a_score_does_not_depend_on_neighbours_beyond_a_local_window(tmp_path):
-    save_model(tmp_path, "gpt_neo", attention_types=[[["global", "local"], 1]], window_size=100)
-    endings = [f"She found it after {n} days." for n in range(16)]
+def test_coherence_limits_each_tokens_credit_and_charges_for_a_copy():
+    given = torch.tensor([-0.5, -3.0, -0.1, -4.0])
+    alone = torch.tensor([-6.0, -4.0, -5.0, -5.0, -5.0])  # the first word is two tokens here
+    copied = torch.tensor([False, False, True, True])
+    expected = (1 - 1 - 1 - 2 - 0.6) / math.sqrt(4)
 
-    assert_judged_exactly(LanguageJudge(str(tmp_path)), CONTEXT, endings)
+    found = [coherence(given, alone, -0.6, copied, new_share) for new_share in (1, 0.25, 0.125, 0)]
+
+    assert found == pytest.approx([expected, expected, expected - 2, expected - 4])
 
 
-def test_a_story_longer_than_the_models_positions_is_cut_to_fit(tmp_path):
+def test_a_token_is_copied_if_it_completes_four_that_the_context_or_the_ending_had():
+    ending = [1, 2, 3, 4, 5, 9, 2, 3, 4, 7, 8, 3, 4, 7, 8]
+
+    copied = judge_module._copied([0, 1, 2, 3, 4, 5, 6], ending)
+
+    assert copied.nonzero().flatten().tolist() == [3, 4, 14]
+
+
+@pytest.mark.parametrize(
+    ("ending", "share"),
+    [("SHE had LOST her cat!", 0), ("Her cat came home.", 0.5), ("", 0), ("...", 0)],
+)
+def test_case_and_punctuation_make_no_word_new(ending, share):
+    assert judge_module._new_share(CONTEXT, ending) == share
+
+
+def test_an_empty_text_and_one_past_the_models_positions_get_finite_scores(tmp_path):
     save_model(tmp_path, "gpt2", n_positions=64)
-    judge, ending = LanguageJudge(str(tmp_path)), "She won. " * 50
+    judge = LanguageJudge(str(tmp_path), EXACT)
 
-    assert judge.rate(CONTEXT * 50, [ending]) == judge.rate(CONTEXT * 60, [ending])
-
-
-def test_a_bidirectional_model_is_refused(tmp_path):
-    save_model(tmp_path, "roberta")
-    with pytest.raises(StoryrayError, match="cannot be the judge"):
-        LanguageJudge(str(tmp_path))
+    for context in ("", CONTEXT * 50):
+        ratings = judge.rate(context, ["", " ", "She won. " * 50]).values()
+        assert all(math.isfinite(score) for each in ratings for score in vars(each).values())
 
 
 def test_a_missing_model_and_a_missing_extra_say_so(tmp_path, monkeypatch):
     with pytest.raises(StoryrayError, match="Cannot load"):
-        LanguageJudge(str(tmp_path))
+        LanguageJudge(str(tmp_path), EXACT)
     monkeypatch.setitem(sys.modules, "transformers", None)
-    for name in ("storyray.models.huggingface", "storyray.models.huggingface.loading"):
-        monkeypatch.delitem(sys.modules, name)
+    for module in ("", ".loading", ".reader"):
+        monkeypatch.delitem(sys.modules, f"storyray.models.huggingface{module}")
     with pytest.raises(StoryrayError, match=r"pip install '\.\[pretrained\]'"):
-        LanguageJudge(str(tmp_path))
+        LanguageJudge(str(tmp_path), EXACT)
 
 
 def test_an_encoders_embedding_does_not_depend_on_padding(tmp_path):
     save_model(tmp_path, "bert")
-    space = EncoderSpace(str(tmp_path), torch.device("cpu"))
+    space, texts = EncoderSpace(str(tmp_path), torch.device("cpu")), [CONTEXT, "She searched."]
 
-    assert_close(space.embed(CONTEXT)[1], space.embed(CONTEXT[1:])[0], atol=1e-4, rtol=0)
+    assert_close(space.embed(texts)[1], space.embed(texts[1:])[0], atol=1e-4, rtol=0)

@@ -5,8 +5,9 @@ from functools import cached_property
 from typing import Any
 
 from storyray.endings.evaluation.results import Conditions, Evaluation, ModelResult
+from storyray.endings.evaluation.text_metrics import length
 from storyray.endings.run import EndingRun
-from storyray.evaluation.estimates import Scores, paired_differences, pooled, values_of
+from storyray.evaluation.estimates import Estimate, Scores, paired_differences, pooled, values_of
 from storyray.evaluation.run_group import RunGroup
 
 _CLOZE = "cloze/"
@@ -25,6 +26,11 @@ class Comparison(RunGroup[EndingRun, Evaluation]):
     @property
     def conditions(self) -> Conditions:
         return self.evaluations[0].conditions
+
+    @property
+    def is_judged(self) -> bool:
+        """Whether every run has a coherence. A format-1 evaluation has none, even with a judge."""
+        return all("coherence" in evaluation.people.scores for evaluation in self.evaluations)
 
     def with_role(self, *roles: str) -> list[tuple[EndingRun, Evaluation]]:
         pairs = zip(self.runs, self.evaluations, strict=True)
@@ -53,9 +59,7 @@ class Comparison(RunGroup[EndingRun, Evaluation]):
         gains = {}
         for role in ("adversarial", "control"):
             if seeds := [evaluation.stages for _, evaluation in self.with_role(role)]:
-                gains[role] = pooled(
-                    [paired_differences(s["adversarial"].scores, s["mle"].scores) for s in seeds]
-                )
+                gains[role] = pooled([_gains(s["mle"], s["adversarial"]) for s in seeds])
         if len(gains) == 2:
             gains["over_control"] = paired_differences(gains["adversarial"], gains["control"])
         return gains
@@ -99,3 +103,12 @@ class Comparison(RunGroup[EndingRun, Evaluation]):
             "cloze": cloze,
             "curve": [{"temperature": t, **values_of(s)} for t, s in self.curve(name).items()],
         }
+
+
+def _gains(before: ModelResult, after: ModelResult) -> Scores:
+    """Returns the paired differences, and what is left of the judge's if length does not change."""
+    gains = paired_differences(after.scores, before.scores)
+    if gain := gains.get("coherence"):
+        longer = (length(after.endings) - length(before.endings)).stories[: len(gain.stories)]
+        gains["coherence_at_equal_length"] = Estimate.intercept(gain.stories, longer)
+    return gains

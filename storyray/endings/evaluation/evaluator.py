@@ -35,7 +35,7 @@ class Options:
     cloze: Data | None = None
     """Story Cloze items, in a file or in memory."""
     judge: str | None = None
-    """The name or folder of a causal language model that rates fluency and relevance."""
+    """The name or folder of a causal language model that rates the endings."""
     space: str | None = None
     """A sentence encoder's name or folder, in place of the run's own word vectors."""
     stories: int = 200
@@ -65,7 +65,7 @@ def evaluate_runs(runs: Sequence[EndingRun], options: Options) -> list[Evaluatio
         from storyray.models.huggingface.text_models import EncoderSpace
 
         space = EncoderSpace(options.space, Hardware.detect().device)
-    judge = None if options.judge is None else LanguageJudge(options.judge)
+    judge = None if options.judge is None else LanguageJudge(options.judge, Hardware.detect())
 
     evaluators: dict[tuple[str, int, int], Evaluator] = {}
     evaluations = []
@@ -145,9 +145,11 @@ class Evaluator:
         for index, context in enumerate(self._contexts[:count]):
             if index % _LOG_EVERY_STORIES == 0:
                 log.info(f"{judge.name} has judged {index} of {count} stories.")
-            ratings.append(judge.rate(context, (part.endings[index] for part in all_results)))
+            endings = (part.endings[index] for part in all_results)
+            ratings.append(judge.rate(" ".join(context), endings))
         for part in all_results:
             own = [rated[ending] for rated, ending in zip(ratings, part.endings, strict=False)]
+            part.scores["coherence"] = Estimate.mean([rating.coherence for rating in own])
             part.scores["fluency"] = Estimate.mean(
                 [rating.fluency for rating in own], (UNLIMITED[0], 0)
             )

@@ -82,7 +82,7 @@ def _colour_scale(rewards: Sequence[float]) -> tuple[float, float, float]:
 @rc_context(plots.STYLE)
 def quality_and_diversity(comparison: Comparison) -> str:
     """Plots quality against distinct-2, with a point for each temperature."""
-    qualities = ["fluency", "relevance"] if comparison.conditions.judge else ["closeness"]
+    qualities = ["coherence", "fluency", "relevance"] if comparison.is_judged else ["closeness"]
     figure = Figure((11, 3.8), layout="constrained")
     panels = figure.subplots(1, len(qualities), squeeze=False)[0]
     for axes, key in zip(panels, qualities, strict=True):

@@ -14,6 +14,8 @@ from storyray.evaluation.tables import (
 )
 
 MEASURES = {
+    "coherence": Measure("coherence", 2),
+    "coherence_at_equal_length": Measure("coherence at equal length", 2),
     "relevance": Measure("relevance", 2),
     "fluency": Measure("fluency", 2),
     "closeness": Measure("closeness to the human ending", 3),
@@ -65,7 +67,7 @@ def main_table(comparison: Comparison) -> Rows:
         ["", *(COLUMNS[n] for n in scores), *(t for n in differences for t in (titles[n], "p"))]
     ]
     for key, measure in MEASURES.items():
-        if key in scores["mle"]:
+        if key in scores["mle"] or any(key in gains[name] for name in differences):
             row = [measure.label, *(measure.cell(column.get(key)) for column in scores.values())]
             for gain in (gains[name].get(key) for name in differences):
                 row += [measure.cell(gain, signed=True), format_p_value(gain.p) if gain else ""]
@@ -106,8 +108,10 @@ def notes(comparison: Comparison) -> list[str]:
         f"The judge is {without_folders(conditions.judge)}, on the first "
         f"{conditions.curve_stories} test stories."
         if conditions.judge
-        else "No judge was asked. --judge adds fluency and relevance, which must then agree.",
+        else "No judge was asked. --judge adds coherence, which then decides the verdict.",
     ]
+    if conditions.judge and not comparison.is_judged:
+        lines.append("This evaluation was saved without coherence. `evaluate --judge` adds it.")
     if conditions.cloze:
         lines.append(
             f"Cloze, distinct-n, self-BLEU and length are on the {conditions.cloze_items} items of "

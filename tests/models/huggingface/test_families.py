@@ -16,15 +16,15 @@ from storyray.endings.model_store import ModelStore
 from storyray.endings.training.initialization import new_policy
 from storyray.models.hardware import Hardware
 from storyray.models.huggingface.export import save_for_transformers
+from storyray.models.huggingface.reader import EndingReader
 from storyray.models.huggingface.tokenizer import load_pretrained_tokenizer
 from storyray.models.inference import Sampler
 from storyray.models.policy import Sampling
 from storyray.models.weights import trainable
-from storyray.rewards.judge import LanguageJudge
 from storyray.runs.files import write_tensors
 from storyray.systems.recipes import load_settings
 from tests.local import TINY, column, train_locally
-from tests.transformer import assert_judged_exactly, save_model
+from tests.transformer import assert_read_exactly, save_model
 
 CACHED, UNCACHED = "uses the KV cache", "runs the whole text for each token"
 
@@ -92,7 +92,7 @@ FAMILIES = {
     "starcoder2": (CACHED, HEADS | WINDOW),
     "t5": ("encoder-decoder", {"d_ff": 16, "d_kv": 4}),
 }
-NO_JUDGES = {"roberta": "cannot be the judge", "t5": "encoder-decoder"}
+NO_JUDGES = {"roberta": "not a causal language model", "t5": "encoder-decoder"}
 QUICK = [("phimoe", 2), ("granitemoehybrid", None)]
 
 STORIES = [["Mia had lost her cat.", "She searched every street in the town."], ["Tom ran."]]
@@ -178,12 +178,13 @@ def test_as_the_generator(tmp_path, family, rank):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_as_the_judge(tmp_path, family):
     save_model(tmp_path, family, **FAMILIES[family][1])
+    exact = Hardware.detect("cpu", "float32")
     if family in NO_JUDGES:
         with pytest.raises(StoryrayError, match=NO_JUDGES[family]):
-            LanguageJudge(str(tmp_path))
+            EndingReader(str(tmp_path), exact)
     else:
         endings = ["She won.", "It came home at last.", "He never went back there."]
-        assert_judged_exactly(LanguageJudge(str(tmp_path)), STORIES[0], endings)
+        assert_read_exactly(EndingReader(str(tmp_path), exact), " ".join(STORIES[0]), endings)
 
 
 @pytest.mark.slow
