@@ -1,4 +1,4 @@
-"""Closeness: the metric of endings that picks checkpoints, ranks sweeps and decides verdicts."""
+"""Closeness: the metric of endings that picks checkpoints and ranks sweeps, with no judge."""
 
 from collections import Counter
 from collections.abc import Sequence

@@ -18,12 +18,13 @@ _PRIOR_WEIGHT = 0.4  # at 0 the commonest words would win, and at 1 the rarest
 _MAX_CREDIT = 1.0  # so that one name from the context cannot carry an ending
 _COPIED_NGRAM, _MAX_COPIED_CREDIT = 4, -1.0
 _NEW_SHARE, _ECHO_PENALTY = 0.25, 4.0
+_CENTRE, _SCALE = -2.0, 2.0  # of a sigmoid, so that a few garbled endings cannot decide a mean
 
 
 @dataclass(frozen=True)
 class Rating:
     coherence: float
-    """How well the ending follows from its context and closes it. Higher is better."""
+    """How well the ending follows from its context and closes it, from 0 to 1."""
     fluency: float
     """The mean log-probability of the ending's tokens, with no context."""
     relevance: float
@@ -61,7 +62,7 @@ class LanguageJudge:
 def coherence(
     given: Tensor, alone: Tensor, closing: float, copied: Tensor, new_share: float
 ) -> float:
-    """Sums each token's credit for being likely in its context, beyond being likely anywhere.
+    """Credits each token for being likely in its context, beyond being likely anywhere.
 
     `given` and `alone` are the tokens' log-probabilities with and without the context, and
     `closing` is that of a line break after them. A language model finds a copy very likely, so
@@ -72,7 +73,8 @@ def coherence(
     credit = credit.clamp(max=torch.where(copied[-count:], _MAX_COPIED_CREDIT, _MAX_CREDIT))
     echo = max(1 - new_share / _NEW_SHARE, 0)
     # A sum would favour short endings, and a mean would let padding dilute a mistake.
-    return (float(credit.sum()) + closing) / math.sqrt(count) - _ECHO_PENALTY * echo
+    total = (credit.sum() + closing) / math.sqrt(count) - _ECHO_PENALTY * echo
+    return float(torch.sigmoid((total - _CENTRE) / _SCALE))
 
 
 def _merge_first(log_probs: Tensor, count: int) -> Tensor:

@@ -93,7 +93,7 @@ def test_a_judge_adds_its_coherence_and_nothing_to_the_total(tiny, hub, tmp_path
     assert capsys.readouterr().out.split()[:4] == ["total", "discriminator", "judge", "ending"]
     for line, plain in zip(lines, storyray.score(tiny.path, stories), strict=True):
         (rating,) = judge.rate(plain.context, [plain.ending]).values()
-        assert line["judge"] == pytest.approx(rating.coherence, abs=0.1)
+        assert line["judge"] == pytest.approx(rating.coherence, rel=0.05)
         assert (line["total"], plain.judge) == (plain.total, None)
 
 

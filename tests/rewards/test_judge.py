@@ -37,7 +37,7 @@ def test_each_score_is_what_plain_passes_of_the_model_give(hub, kind):
         closed, alone = log_probs(CONTEXT, f" {ending}\n"), log_probs("", ending)
         given, found = closed[:-1], ratings[ending]
         expected = coherence(given, alone, float(closed[-1]), torch.zeros_like(given).bool(), 1)
-        assert found.coherence == pytest.approx(expected, abs=1e-2)
+        assert found.coherence == pytest.approx(expected, rel=1e-2)
         assert found.fluency == pytest.approx(float(alone.mean()), abs=1e-3)
         assert found.relevance == pytest.approx(float(given.sum() - alone.sum()), abs=1e-2)
 
@@ -46,11 +46,11 @@ def test_coherence_limits_each_tokens_credit_and_charges_for_a_copy():
     given = torch.tensor([-0.5, -3.0, -0.1, -4.0])
     alone = torch.tensor([-6.0, -4.0, -5.0, -5.0, -5.0])  # the first word is two tokens here
     copied = torch.tensor([False, False, True, True])
-    expected = (1 - 1 - 1 - 2 - 0.6) / math.sqrt(4)
+    totals = (1 - 1 - 1 - 2 - 0.6) / math.sqrt(4) - torch.tensor([0, 0, 2, 4])
 
     found = [coherence(given, alone, -0.6, copied, new_share) for new_share in (1, 0.25, 0.125, 0)]
 
-    assert found == pytest.approx([expected, expected, expected - 2, expected - 4])
+    assert found == pytest.approx((totals / 2 + 1).sigmoid().tolist())
 
 
 def test_a_token_is_copied_if_it_completes_four_that_the_context_or_the_ending_had():
@@ -69,13 +69,14 @@ def test_case_and_punctuation_make_no_word_new(ending, share):
     assert judge_module._new_share(CONTEXT, ending) == share
 
 
-def test_an_empty_text_and_one_past_the_models_positions_get_finite_scores(tmp_path):
+def test_an_empty_text_and_one_past_the_models_positions_get_scores(tmp_path):
     save_model(tmp_path, "gpt2", n_positions=64)
     judge = LanguageJudge(str(tmp_path), EXACT)
 
     for context in ("", CONTEXT * 50):
         ratings = judge.rate(context, ["", " ", "She won. " * 50]).values()
-        assert all(math.isfinite(score) for each in ratings for score in vars(each).values())
+        assert all(0 <= each.coherence <= 1 for each in ratings)
+        assert all(math.isfinite(each.fluency + each.relevance) for each in ratings)
 
 
 def test_a_missing_model_and_a_missing_extra_say_so(tmp_path, monkeypatch):

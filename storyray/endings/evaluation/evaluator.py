@@ -18,7 +18,7 @@ from storyray.endings.inference import UNTUNED, EndingModel
 from storyray.endings.run import EndingRun
 from storyray.errors import StoryrayError
 from storyray.evaluation import saved
-from storyray.evaluation.estimates import UNLIMITED, Estimate, Scores
+from storyray.evaluation.estimates import UNIT, UNLIMITED, Estimate, Scores
 from storyray.models.hardware import Hardware
 from storyray.models.policy import Sampling
 from storyray.rewards.judge import LanguageJudge
@@ -149,7 +149,7 @@ class Evaluator:
             ratings.append(judge.rate(" ".join(context), endings))
         for part in all_results:
             own = [rated[ending] for rated, ending in zip(ratings, part.endings, strict=False)]
-            part.scores["coherence"] = Estimate.mean([rating.coherence for rating in own])
+            part.scores["coherence"] = Estimate.mean([rating.coherence for rating in own], UNIT)
             part.scores["fluency"] = Estimate.mean(
                 [rating.fluency for rating in own], (UNLIMITED[0], 0)
             )

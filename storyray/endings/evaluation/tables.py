@@ -14,8 +14,8 @@ from storyray.evaluation.tables import (
 )
 
 MEASURES = {
-    "coherence": Measure("coherence", 2),
-    "coherence_at_equal_length": Measure("coherence at equal length", 2),
+    "coherence": Measure("coherence", 3),
+    "coherence_at_equal_length": Measure("coherence at equal length", 3),
     "relevance": Measure("relevance", 2),
     "fluency": Measure("fluency", 2),
     "closeness": Measure("closeness to the human ending", 3),
