@@ -129,6 +129,7 @@ def test_a_judge_and_an_encoder_are_named_and_the_judge_has_a_say(run, tmp_path)
     assert searched["coherence"] == found["mle"]["coherence"] != sampled["coherence"]
     assert found["people"]["fluency"] < 0
     assert "coherence_at_equal_length" in found["differences"]["adversarial"]
+    assert "coherence at equal length" in report(run.path).read_text("utf-8")
 
 
 def test_a_judged_evaluation_that_was_saved_without_coherence_is_still_reported(run, hub):
