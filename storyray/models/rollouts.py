@@ -102,8 +102,11 @@ def sample_rollouts(
     noise = branch_uniforms(rng_keys, rollouts, length, stride)
     tokens = torch.full_like(noise, PAD, dtype=torch.long)
     log_probs = torch.zeros_like(noise[:, 0])
-    state = policy.generator.encode(contexts)
-    nodes, previous = trie_roots(tokens), torch.full_like(rng_keys, START)
+    nodes = trie_roots(tokens)
+    if hardware.merge:  # the rows of a group have one context, and so one root
+        contexts, roots = contexts.unique_consecutive(dim=0, return_inverse=True)
+        nodes = roots[nodes]
+    state, previous = policy.generator.encode(contexts), torch.full_like(contexts[:, 0], START)
 
     for depth in range(length):
         state, decoded = state.step(previous)

@@ -103,6 +103,10 @@ class Seq2Seq(nn.Module):
         self, contexts: Tensor, endings: Tensor, rng_keys: Tensor | None = None
     ) -> DecoderOutput:
         previous = previous_tokens(endings)
+        if rng_keys is None and contexts.shape[1]:  # dropout would differ between a group's rows
+            distinct, context = contexts.unique_consecutive(dim=0, return_inverse=True)
+            if 2 * len(distinct) <= len(contexts):
+                return self.encode(distinct).select(context).teacher_forced(previous)
         run = self._run_shared if self.shape.shared else self._run_encoder_decoder
         hidden, attention, copying = run(contexts, previous, rng_keys)
         hidden = dropout(attend(hidden, attention), self.shape.dropout, rng_keys, site=2)
@@ -200,14 +204,25 @@ class Seq2SeqState:
     groups: RowGroups
 
     def step(self, tokens: Tensor) -> tuple["Seq2SeqState", DecoderOutput]:
-        network, copying, groups = self.network, self.copying, self.groups
+        network = self.network
         hidden, cell = lstm_step(network.decoder, network.embed(tokens), self.hidden, self.cell)
+        return replace(self, hidden=hidden, cell=cell), self._decode(hidden, tokens, self.groups)
+
+    def teacher_forced(self, previous: Tensor) -> DecoderOutput:
+        """Takes all the steps of `previous` [N, T] at once, and returns N x T rows."""
+        network, groups = self.network, self.groups
+        hidden = lstm_over(network.decoder, network.embed(previous), (self.hidden, self.cell))
+        per_token = RowGroups.of(groups.contexts, groups.context.repeat_interleave(hidden.shape[1]))
+        return self._decode(hidden.flatten(0, 1), previous.flatten(), per_token)
+
+    def _decode(self, hidden: Tensor, tokens: Tensor, groups: RowGroups) -> DecoderOutput:
+        network, copying = self.network, self.copying
         features = network.features(groups.rows(attend(groups.grid(hidden), self.attention)))
         sources, logits = tokens[:, None][:, :0], features[:, :0]
         if copying is not None:
             grid = network.copy_logits(groups.grid(features), groups.grid(tokens), copying)
             sources, logits = copying.tokens.index_select(0, groups.context), groups.rows(grid)
-        return replace(self, hidden=hidden, cell=cell), DecoderOutput(features, sources, logits)
+        return DecoderOutput(features, sources, logits)
 
     def select(self, rows: Tensor) -> "Seq2SeqState":
         hidden, cell = (part.index_select(0, rows.flatten()) for part in (self.hidden, self.cell))

@@ -24,6 +24,8 @@ class PolicyLossInputs:
     """Of the same tokens, under the weights that sampled them."""
     advantages: Tensor
     mask: Tensor
+    old_log_probs: Tensor | None = None
+    """Of the same tokens, before the batch's first update. None means that this is the first."""
     ref_log_probs: Tensor | None = None
     """Of the same tokens, under the frozen MLE policy. None turns the KL penalty off."""
     human_log_probs: Tensor | None = None
@@ -38,19 +40,25 @@ class Loss:
 
 
 def policy_loss(inputs: PolicyLossInputs, settings: AdversarialSettings) -> Loss:
-    """REINFORCE with truncated importance weights, plus a KL penalty and teacher forcing."""
+    """PPO's clipped objective, plus a KL penalty and teacher forcing.
+
+    In a batch's first epoch every ratio is 1, and the gradient is exactly REINFORCE's.
+    """
     log_probs, endings, tokens = inputs.log_probs, len(inputs.mask), inputs.mask.sum()
+    old_log_probs = log_probs.detach() if inputs.old_log_probs is None else inputs.old_log_probs
     # The samplers' weights can be stale or less precise, which makes the batch off-policy.
-    log_ratio = log_probs.detach() - inputs.sampler_log_probs
-    weights = log_ratio.exp().clamp(max=settings.max_importance)
-    reinforce = -(weights * inputs.advantages * log_probs).sum()
+    log_gap = old_log_probs - inputs.sampler_log_probs
+    weights = log_gap.exp().clamp(max=settings.max_importance)
+    ratios = (log_probs - old_log_probs).exp()
+    reinforce = -(weights * clipped_objective(ratios, inputs.advantages, settings.clip)).sum()
     loss = settings.reward_scale * reinforce
     metrics = {
         "reinforce_loss": Mean(reinforce, endings),
         "advantage_size": Mean(inputs.advantages.abs().sum(), tokens),
         "entropy": Mean(-inputs.sampler_log_probs.sum(), tokens),  # a sampled estimate
         "length": Mean(tokens, endings),
-        "log_prob_gap": Mean(log_ratio.abs().sum(), tokens),
+        "log_prob_gap": Mean(log_gap.abs().sum(), tokens),
+        "clip_fraction": Mean(((ratios - 1).abs() > settings.clip).sum(), tokens),
         "clipped_share": Mean(((weights >= settings.max_importance) & inputs.mask).sum(), tokens),
     }
     if inputs.ref_log_probs is not None:
@@ -61,6 +69,11 @@ def policy_loss(inputs: PolicyLossInputs, settings: AdversarialSettings) -> Loss
         loss = loss + settings.teacher_forcing * settings.group_size * nll
         metrics["teacher_forcing_loss"] = Mean(nll, inputs.human_tokens)
     return Loss(loss, metrics)
+
+
+def clipped_objective(ratios: Tensor, advantages: Tensor, clip: float) -> Tensor:
+    """A token earns no more once its probability has moved by `clip` (Schulman et al. 2017)."""
+    return torch.minimum(ratios * advantages, ratios.clamp(1 - clip, 1 + clip) * advantages)
 
 
 def kl_penalty(log_probs: Tensor, ref_log_probs: Tensor, weights: Tensor) -> Tensor:
