@@ -16,6 +16,7 @@ from storyray.config.loading import parse_override, replace
 from storyray.endings.run import EndingRun
 from storyray.endings.training.adversarial import PolicyGradientTrainer
 from storyray.endings.training.base import TrainContext
+from storyray.endings.training.policy_loss import policy_loss
 from storyray.endings.training.rollout_queue import RolloutQueue, WeightPublisher
 from storyray.endings.training.rollout_workers import LocalRolloutWorkers, ScorerSpec
 from storyray.errors import StoryrayError
@@ -54,7 +55,7 @@ def bench_credit(
     with using_threads(threads):
         metrics: dict[str, Any] = {"reward_before": trial("group", 0).reward()}
         for credit in CREDITS:
-            reinforce = trial(credit, 0, teacher_forcing=0, kl=0, reward_scale=1)
+            reinforce = trial(credit, 0, teacher_forcing=0, kl=0, reward_scale=1, normalize=False)
             metrics[credit] = reinforce.variance(batches)
             if trained := [trial(credit, seed).train(seconds) for seed in range(seeds)]:
                 steps, rewards = zip(*trained, strict=True)
@@ -108,6 +109,7 @@ class _Trial:
     def _gradient(self) -> Tensor:
         batch, experience = self._queue.get()
         advantages = self._trainer.advantages(batch, experience)
-        loss = self._trainer.loss(batch, experience, advantages).value / len(advantages)
+        inputs = self._trainer.inputs(batch, experience, advantages)
+        loss = policy_loss(inputs, self._ctx.settings.adversarial).value / len(advantages)
         parts = torch.autograd.grad(loss, list(trainable(self._policy).values()), allow_unused=True)
         return torch.cat([part.flatten() for part in parts if part is not None]).cpu()

@@ -69,8 +69,12 @@ class DiscriminatorSettings(Section):
     """Add features that mark the tokens which an ending copies from its context, or repeats."""
     dropout: float = Field(0.1, ge=0, lt=1)
     """The dropout rate of the embedding."""
+    loss: Literal["pairwise", "classification"] = "pairwise"
+    """Rank the human ending above each wrong one, or classify each by itself as the paper does."""
+    corrupted: float = Field(0.4, ge=0, lt=1)
+    """The share of the negatives' weight for copied, repeating and name-swapped endings."""
     mismatched: float = Field(0.3, ge=0, lt=1)
-    """The share of the negatives' weight that goes to human endings of other stories."""
+    """The share of the rest for other stories' human endings. Generated ones get what is left."""
     steps: int = Field(1000, ge=1)
     """The number of pre-training updates."""
     batch_size: int = Field(64, ge=1)
@@ -106,11 +110,17 @@ class AdversarialSettings(Section):
     """The policy's temperature, in sampling, in rollouts and in the loss."""
     baseline: Literal["prefix", "running_mean"] = "prefix"
     """What is subtracted from a reward: the previous prefix's, or its position's running mean."""
+    normalize: bool = True
+    """Divide a batch's advantages by their root mean square, so that rewards' units do not count."""
+    epochs: int = Field(1, ge=1, le=64)
+    """The number of optimiser steps that a generator update takes on its batch."""
+    clip: float = Field(0.2, gt=0, lt=1)
+    """PPO's clip range: how far the later epochs are paid to move a token's probability."""
     reward_scale: float = Field(1.0, ge=0)
     """The reward's weight against `teacher_forcing` and `kl`."""
     teacher_forcing: float = Field(0.0, ge=0)
     """The weight of maximum likelihood on the batch's human endings."""
-    kl: float = Field(0.0, ge=0)
+    kl: float = Field(0.05, ge=0)
     """The weight of the KL divergence from the maximum-likelihood generator."""
     shuffle_rewards: bool = False
     """Run a control: shuffle the advantages among each trainer's tokens."""

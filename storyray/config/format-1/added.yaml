@@ -1,6 +1,11 @@
 # Every setting that format 1 lacked, with the value that gives format 1's behaviour. A new setting
 # needs a line here, under its system or under `sweep`.
 endings:
+  adversarial.clip: 0.2
+  adversarial.epochs: 1
+  adversarial.normalize: false
+  discriminator.corrupted: 0
+  discriminator.loss: classification
   rewards.NAME.model: null
   data.columns.context: null
   data.columns.ending: null

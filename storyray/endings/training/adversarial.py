@@ -9,6 +9,7 @@
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
@@ -19,7 +20,6 @@ from storyray.endings.training.batches import Batch, random_batch, repeat_in_gro
 from storyray.endings.training.discriminator import DiscriminatorTrainer
 from storyray.endings.training.policy_loss import (
     Baseline,
-    Loss,
     PolicyLossInputs,
     policy_loss,
     rloo_baseline,
@@ -39,6 +39,8 @@ from storyray.models.weights import copy_sharing_frozen
 from storyray.training.best_model import BestModelTracker
 from storyray.training.phase import Split
 from storyray.training.train_state import TrainState
+
+_LEAST_SPREAD = 1e-4  # below which advantages are rounding errors, and are not scaled up
 
 
 class AdversarialPhase(EndingPhase):
@@ -153,48 +155,63 @@ class PolicyGradientTrainer:
         )
 
     def update(self, batch: Batch, experience: Experience) -> None:
-        """Takes one optimiser step on a batch of sampled and scored endings."""
+        """Takes `epochs` optimiser steps on a batch of sampled and scored endings."""
         meter, settings = self._ctx.meter, self._settings
         with meter.timing("generator"):
-            loss = self.loss(batch, experience, self.advantages(batch, experience))
-            norm = self.train_state.update(loss.value / settings.batch_size, settings.learning_rate)
-        meter.update(loss.metrics | experience.reward_metrics())
-        meter.add("gradient_norm", norm)
+            inputs = self.inputs(batch, experience, self.advantages(batch, experience))
+            for epoch in range(settings.epochs):
+                if epoch:
+                    log_probs, human = self._log_probs(batch, experience)
+                    inputs = replace(inputs, log_probs=log_probs, human_log_probs=human)
+                loss = policy_loss(inputs, settings)
+                mean_loss = loss.value / settings.batch_size
+                meter.add("gradient_norm", self.train_state.update(mean_loss, settings.learning_rate))
+                meter.update(loss.metrics)
+        meter.update(experience.reward_metrics())
 
     def advantages(self, batch: Batch, experience: Experience) -> Tensor:
         """Returns each token's reward less its baseline, [B, T]. It updates the running mean."""
         assert experience.rewards is not None
-        settings = self._settings
+        settings, all_reduce = self._settings, self._ctx.dist.all_reduce
         rewards, mask = experience.rewards.to(self._device), experience.mask.to(self._device)
         if settings.credit == "group":
             advantages = (rewards - rloo_baseline(rewards, settings.group_size)) * mask
         else:
             advantages = (rewards - self.baseline(rewards)) * mask
+        if settings.normalize:
+            squares, tokens = all_reduce(torch.stack([advantages.square().sum(), mask.sum()]))
+            advantages = advantages / (squares / tokens).sqrt().clamp(min=_LEAST_SPREAD)
         if settings.shuffle_rewards:
             advantages = shuffle_advantages(advantages, mask, batch.rng_keys.to(self._device))
-        self.baseline.update(*self._ctx.dist.all_reduce(torch.stack([rewards.sum(0), mask.sum(0)])))
+        self.baseline.update(*all_reduce(torch.stack([rewards.sum(0), mask.sum(0)])))
         return advantages
 
-    def loss(self, batch: Batch, experience: Experience, advantages: Tensor) -> Loss:
-        """Runs the forward passes that `policy_loss` needs. It changes no state."""
+    def inputs(self, batch: Batch, experience: Experience, advantages: Tensor) -> PolicyLossInputs:
+        """Runs the forward passes of a batch's first epoch. It changes no state."""
+        settings, device, ref_log_probs = self._settings, self._device, None
+        log_probs, human_log_probs = self._log_probs(batch, experience)
+        if self._ref_policy is not None:
+            contexts, endings = batch.contexts.to(device), experience.endings.to(device)
+            with self._ctx.hardware.autocast(), torch.no_grad():
+                ref_log_probs = self._ref_policy(contexts, endings, settings.temperature)
+        return PolicyLossInputs(
+            log_probs=log_probs,
+            old_log_probs=log_probs.detach(),
+            sampler_log_probs=experience.log_probs.to(device),
+            advantages=advantages,
+            mask=experience.mask.to(device),
+            ref_log_probs=ref_log_probs,
+            human_log_probs=human_log_probs,
+            human_tokens=(batch.human_endings[:: settings.group_size] != PAD).sum().to(device),
+        )
+
+    def _log_probs(self, batch: Batch, experience: Experience) -> tuple[Tensor, Tensor | None]:
+        """Returns those of the sampled endings and, for teacher forcing, of the human ones."""
         settings, device, group = self._settings, self._device, self._settings.group_size
         contexts, endings = batch.contexts.to(device), experience.endings.to(device)
         human, keys = batch.human_endings[::group].to(device), batch.rng_keys[::group].to(device)
-        ref_log_probs = human_log_probs = None
         with self._ctx.hardware.autocast():
             log_probs = self.train_state.forward(contexts, endings, settings.temperature)
-            if self._ref_policy is not None:
-                with torch.no_grad():
-                    ref_log_probs = self._ref_policy(contexts, endings, settings.temperature)
-            if settings.teacher_forcing:
-                human_log_probs = self.train_state.forward(contexts[::group], human, rng_keys=keys)
-        inputs = PolicyLossInputs(
-            log_probs=log_probs,
-            sampler_log_probs=experience.log_probs.to(device),
-            advantages=advantages,
-            mask=endings != PAD,
-            ref_log_probs=ref_log_probs,
-            human_log_probs=human_log_probs,
-            human_tokens=(human != PAD).sum(),
-        )
-        return policy_loss(inputs, settings)
+            if not settings.teacher_forcing:
+                return log_probs, None
+            return log_probs, self.train_state.forward(contexts[::group], human, rng_keys=keys)

@@ -22,7 +22,8 @@ class Batch:
 
     contexts: Tensor  # [B, S]
     human_endings: Tensor  # [B, T]
-    mismatched: Tensor  # [B, T], human endings of other stories
+    other_contexts: Tensor  # [B, S], of another story for each
+    mismatched: Tensor  # [B, T], those stories' human endings
     rng_keys: Tensor  # [B], each example's random stream
 
 
@@ -31,11 +32,13 @@ def story_batch(
 ) -> Batch:
     """Gathers `stories` into tensors, and picks a mismatched ending for each by its key."""
     limits, endings = settings.data, corpus.story_starts[stories + 1] - 1
-    mismatched = (stories + 1 + rng_keys.numpy() % max(len(corpus) - 1, 1)) % len(corpus)
+    others = (stories + 1 + rng_keys.numpy() % max(len(corpus) - 1, 1)) % len(corpus)
+    mismatched = corpus.story_starts[others + 1] - 1
     return Batch(
         corpus.contexts(endings, limits.max_context_tokens),
         corpus.targets(endings, limits.ending_length),
-        corpus.targets(corpus.story_starts[mismatched + 1] - 1, limits.ending_length),
+        corpus.contexts(mismatched, limits.max_context_tokens),
+        corpus.targets(mismatched, limits.ending_length),
         rng_keys,
     )
 
@@ -44,9 +47,9 @@ def repeat_in_groups(batch: Batch, size: int) -> Batch:
     """Repeats each story `size` times in a row, and gives each copy its own random stream."""
     rows = torch.arange(len(batch.rng_keys)).repeat_interleave(size)
     rng_keys = batch.rng_keys[:, None] ^ example_keys(size, "group") * (torch.arange(size) > 0)
-    return Batch(
-        batch.contexts[rows], batch.human_endings[rows], batch.mismatched[rows], rng_keys.flatten()
-    )
+    stories = batch.contexts, batch.human_endings, batch.other_contexts, batch.mismatched
+    contexts, human_endings, other_contexts, mismatched = (part[rows] for part in stories)
+    return Batch(contexts, human_endings, other_contexts, mismatched, rng_keys.flatten())
 
 
 def random_batch(

@@ -6,6 +6,7 @@ context is human. It then prefers a copied sentence to the real ending, and teac
 
 import random
 import re
+from collections import Counter
 from collections.abc import Sequence
 
 CORRUPTIONS = ("copied", "repeating", "name_swapped")
@@ -13,24 +14,30 @@ CORRUPTIONS = ("copied", "repeating", "name_swapped")
 Story = Sequence[str]
 
 _WORD = re.compile(r"\w+")
+_PRONOUNS = {"he": "she", "she": "he", "his": "her", "him": "her", "her": "his"}
+_OTHER_GENDER = _PRONOUNS | {old.title(): new.title() for old, new in _PRONOUNS.items()}
+_NOT_NAMES = {*_PRONOUNS, "i", "it", "my", "the", "they", "we"}
 
 
 def corrupt(story: Story, other: Story, rng: random.Random) -> list[str]:
     """Returns a wrong ending of each of the `CORRUPTIONS`. `other` lends its name.
 
-    Where a story cannot be spoiled in some way, as when it has no name, that is its own ending.
+    Where a story cannot be spoiled in some way, as when it names nobody, that is its own ending.
     """
     *context, ending = story
-    return [
-        _copied(context, ending, rng),
-        _repeating(ending, rng),
-        _with_name(story, _name(other), unless_in=context),
-    ]
+    renamed = with_name_of(other, story)
+    if renamed == ending:
+        renamed = _WORD.sub(lambda word: _OTHER_GENDER.get(word[0], word[0]), ending)
+    return [_copied(context, ending, rng), _repeating(ending, rng), renamed]
 
 
-def adapted(other: Story, story: Story) -> str:
-    """Returns the ending of `other` with the name of `story`, so that only its sense is wrong."""
-    return _with_name(other, _name(story))
+def with_name_of(lender: Story, story: Story) -> str:
+    """Returns the ending of `story`, with the first name of `lender` in place of its own."""
+    own, lent = _names(story), _names(lender)
+    used = [word for word in _WORD.findall(story[-1]) if word in own]
+    if not (used and lent) or lent[0] in own:
+        return story[-1]
+    return _WORD.sub(lambda word: lent[0] if word[0] == used[0] else word[0], story[-1])
 
 
 def _copied(context: Story, ending: str, rng: random.Random) -> str:
@@ -52,14 +59,11 @@ def _repeating(ending: str, rng: random.Random) -> str:
     return ending[: spans[target][0]] + passage + ending[spans[target + size - 1][1] :]
 
 
-def _name(story: Story) -> str | None:
-    """Returns the first capitalised word of the ending that the context has too, such as He."""
-    known = set(_WORD.findall(" ".join(story[:-1])))
-    return next((w for w in _WORD.findall(story[-1]) if w[0].isupper() and w in known), None)
-
-
-def _with_name(story: Story, name: str | None, unless_in: Story = ()) -> str:
-    own = _name(story)
-    if own is None or name is None or name in _WORD.findall(" ".join(unless_in)):
-        return story[-1]
-    return _WORD.sub(lambda match: name if match[0] == own else match[0], story[-1])
+def _names(story: Story) -> list[str]:
+    """Returns the capitalised words that a story has more than once, and never in lower case."""
+    counts = Counter(_WORD.findall(" ".join(story)))
+    return [
+        word
+        for word, count in counts.items()
+        if count > 1 and word[0].isupper() and word.lower() not in {*counts, *_NOT_NAMES}
+    ]

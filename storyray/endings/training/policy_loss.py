@@ -20,12 +20,12 @@ class PolicyLossInputs:
 
     log_probs: Tensor
     """Of the sampled endings' tokens, under the policy that is being trained."""
+    old_log_probs: Tensor
+    """Of the same tokens, under that policy before the batch's first epoch."""
     sampler_log_probs: Tensor
     """Of the same tokens, under the weights that sampled them."""
     advantages: Tensor
     mask: Tensor
-    old_log_probs: Tensor | None = None
-    """Of the same tokens, before the batch's first update. None means that this is the first."""
     ref_log_probs: Tensor | None = None
     """Of the same tokens, under the frozen MLE policy. None turns the KL penalty off."""
     human_log_probs: Tensor | None = None
@@ -45,11 +45,10 @@ def policy_loss(inputs: PolicyLossInputs, settings: AdversarialSettings) -> Loss
     In a batch's first epoch every ratio is 1, and the gradient is exactly REINFORCE's.
     """
     log_probs, endings, tokens = inputs.log_probs, len(inputs.mask), inputs.mask.sum()
-    old_log_probs = log_probs.detach() if inputs.old_log_probs is None else inputs.old_log_probs
     # The samplers' weights can be stale or less precise, which makes the batch off-policy.
-    log_gap = old_log_probs - inputs.sampler_log_probs
+    log_gap = inputs.old_log_probs - inputs.sampler_log_probs
     weights = log_gap.exp().clamp(max=settings.max_importance)
-    ratios = (log_probs - old_log_probs).exp()
+    ratios = (log_probs - inputs.old_log_probs).exp()
     reinforce = -(weights * clipped_objective(ratios, inputs.advantages, settings.clip)).sum()
     loss = settings.reward_scale * reinforce
     metrics = {
