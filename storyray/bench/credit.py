@@ -16,7 +16,6 @@ from storyray.config.loading import parse_override, replace
 from storyray.endings.run import EndingRun
 from storyray.endings.training.adversarial import PolicyGradientTrainer
 from storyray.endings.training.base import TrainContext
-from storyray.endings.training.policy_loss import policy_loss
 from storyray.endings.training.rollout_queue import RolloutQueue, WeightPublisher
 from storyray.endings.training.rollout_workers import LocalRolloutWorkers, ScorerSpec
 from storyray.errors import StoryrayError
@@ -110,6 +109,8 @@ class _Trial:
         batch, experience = self._queue.get()
         advantages = self._trainer.advantages(batch, experience)
         inputs = self._trainer.inputs(batch, experience, advantages)
-        loss = policy_loss(inputs, self._ctx.settings.adversarial).value / len(advantages)
+        loss = self._trainer.objective(inputs, self._ctx.settings.adversarial).value / len(
+            advantages
+        )
         parts = torch.autograd.grad(loss, list(trainable(self._policy).values()), allow_unused=True)
         return torch.cat([part.flatten() for part in parts if part is not None]).cpu()

@@ -18,7 +18,7 @@ from storyray.endings.training import rollout_workers
 from storyray.endings.training.adversarial import AdversarialPhase
 from storyray.endings.training.base import TrainContext
 from storyray.endings.training.rollout_workers import RolloutRequest, RolloutWorkers, ScorerSpec
-from storyray.endings.training.validation import GreedyValidator
+from storyray.endings.training.validation import Validator
 from storyray.models.discriminators.base import Discriminator
 from storyray.models.hardware import Hardware
 from storyray.models.policy import Policy
@@ -75,7 +75,7 @@ class _Steps:
 
     def __init__(self, run: EndingRun, ctx: TrainContext, workers: RolloutWorkers) -> None:
         self._ctx = ctx
-        validator = GreedyValidator(ctx, run.space, run.metric_version)
+        validator = Validator(ctx, run.space, run.metric_version)
         self._phase = AdversarialPhase(ctx, *_networks(run), workers, validator, start=0)
 
     def time(self, steps: range) -> list[float]:

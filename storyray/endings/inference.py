@@ -186,8 +186,7 @@ class EndingModel:
             yield contexts.to(device), endings.to(device)
 
     def _search(self, contexts: Tensor, beams: int) -> Tensor:
-        decoding = self._settings.decoding
-        rules = decoding.length_penalty, decoding.guidance, decoding.no_repeat
+        rules = self._settings.decoding.rules
         best = beam_search(self._policy_without_unk, contexts, beams, self._max_length, *rules)
         return best.tokens * best.scores.isfinite()[..., None]
 

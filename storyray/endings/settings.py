@@ -92,14 +92,14 @@ class AdversarialSettings(Section):
     """The number of discriminator updates in a step. 0 freezes the discriminator."""
     g_steps: int = Field(1, ge=1)
     """The number of generator updates in a step."""
-    credit: Literal["token", "stride", "group"] = "token"
-    """Roll out after every token (SeqGAN) or every `stride`, or score whole endings (RLOO)."""
+    credit: Literal["token", "stride", "group", "beams"] = "token"
+    """Roll out after each token (SeqGAN) or `stride`, or compare whole samples (RLOO) or beams."""
     rollouts: int = Field(8, ge=1, le=4096)
     """The number of Monte Carlo rollouts that a token's reward averages: the paper's M."""
     stride: int = Field(4, ge=1, le=256)
     """With credit=stride, the number of tokens that share one reward."""
     group: int = Field(4, ge=2, le=256)
-    """With credit=group, the endings per context. Each one's baseline is the others' mean."""
+    """With credit=group or beams, the number of endings that are compared for each context."""
     batch_size: int = Field(32, ge=1)
     """The number of endings in a generator update, over all trainers."""
     learning_rate: float = Field(1e-4, gt=0)
@@ -111,7 +111,7 @@ class AdversarialSettings(Section):
     baseline: Literal["prefix", "running_mean"] = "prefix"
     """What is subtracted from a reward: the previous prefix's, or its position's running mean."""
     normalize: bool = True
-    """Divide a batch's advantages by their root mean square, so that rewards' units do not count."""
+    """Divide a batch's advantages by their root mean square, so that no reward's unit counts."""
     epochs: int = Field(1, ge=1, le=64)
     """The number of optimiser steps that a generator update takes on its batch."""
     clip: float = Field(0.2, gt=0, lt=1)
@@ -122,6 +122,10 @@ class AdversarialSettings(Section):
     """The weight of maximum likelihood on the batch's human endings."""
     kl: float = Field(0.05, ge=0)
     """The weight of the KL divergence from the maximum-likelihood generator."""
+    min_variety: float = Field(0.95, ge=0, le=2)
+    """With credit=beams, the share of the MLE model's distinct-2 that training holds on to."""
+    min_length: float = Field(0.9, ge=0, le=1.2)
+    """With credit=beams, the share of the MLE model's mean length that training holds on to."""
     shuffle_rewards: bool = False
     """Run a control: shuffle the advantages among each trainer's tokens."""
     max_lag: int = Field(0, ge=0, le=16)
@@ -137,8 +141,8 @@ class AdversarialSettings(Section):
 
     @property
     def effective_rollouts(self) -> int:
-        """The number of rollouts from each prefix, which is 0 with credit=group."""
-        return 0 if self.credit == "group" else self.rollouts
+        """The number of rollouts from each prefix, which is 0 where whole endings are compared."""
+        return 0 if self.group_size > 1 else self.rollouts
 
     @property
     def effective_stride(self) -> int:
@@ -148,7 +152,7 @@ class AdversarialSettings(Section):
     @property
     def group_size(self) -> int:
         """The number of endings that are sampled for each context."""
-        return self.group if self.credit == "group" else 1
+        return self.group if self.credit in ("group", "beams") else 1
 
     @model_validator(mode="after")
     def _groups_fill_the_batch(self) -> Self:
@@ -177,6 +181,11 @@ class DecodingSettings(Section):
     """The MMI weight: how much search favours the tokens that the context makes likelier."""
     no_repeat: int | None = Field(None, ge=2, le=256)
     """Search never repeats an n-gram of this many tokens in an ending."""
+
+    @property
+    def rules(self) -> tuple[float, float, int | None]:
+        """The arguments of `beam_search` that follow the beam width and the length limit."""
+        return self.length_penalty, self.guidance, self.no_repeat
 
     @property
     def searches_greedily(self) -> bool:
@@ -240,9 +249,13 @@ class EndingSettings(Settings):
     def unused(self) -> dict[str, str]:
         """The settings that have no effect given the others, each with the reason."""
         credit, encoder = self.adversarial.credit, self.discriminator.encoder
-        keys = {"token": ["stride", "group"], "stride": ["group"]}.get(
-            credit, ["rollouts", "stride", "baseline"]
-        )
+        floors, rollouts = ["min_variety", "min_length"], ["rollouts", "stride", "baseline"]
+        keys = {
+            "token": ["stride", "group", *floors],
+            "stride": ["group", *floors],
+            "group": [*rollouts, *floors],
+            "beams": [*rollouts, "clip", "max_importance"],
+        }[credit]
         reasons = {f"adversarial.{key}": f"adversarial.credit is {credit}" for key in keys}
         if self.generator.pretrained:
             sizes = self.generator.model_dump(exclude={"pretrained", "lora_rank"})

@@ -9,7 +9,8 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
-from storyray.data.tokens import pad_to_multiple, split_sentences
+from storyray.data.tokens import UNKNOWN, pad_to_multiple, split_sentences
+from storyray.models.beam_search import beam_search
 from storyray.models.cuda_graphs import GraphCache
 from storyray.models.discriminators.base import Discriminator
 from storyray.models.hardware import Hardware
@@ -64,7 +65,7 @@ class _Replica:
 
 
 class Sampler(_Replica):
-    """Runs `sample_rollouts` in chunks that fit in memory."""
+    """Runs `sample_rollouts` and `beam_search` in chunks that fit in memory."""
 
     _network: Policy
     _output: OutputLayer | None
@@ -107,6 +108,22 @@ class Sampler(_Replica):
             if not endings:
                 log_probs[rows] = chunk_log_probs
         return Branches(tokens, log_probs)
+
+    def search(
+        self, contexts: Tensor, beams: int, length: int, rules: tuple[float, float, int | None]
+    ) -> Tensor:
+        """Returns each context's `beams` best endings [B, beams, length], as `generate` finds them.
+
+        Where there are fewer endings than beams, the best is repeated.
+        """
+        policy, found = self._network.without(UNKNOWN), []
+        for part in contexts.split(max(1, self.hardware.tile_rows // beams)):
+            best = beam_search(policy, part.to(self.hardware.device), beams, length, *rules)
+            beam = torch.arange(beams, device=best.tokens.device)
+            beam = beam * (beam < best.scores.isfinite().sum(1, keepdim=True))
+            tokens = best.tokens.take_along_dim(beam[..., None], dim=1)
+            found.append(pad_to_multiple(tokens, length))
+        return torch.cat(found)
 
     @torch.no_grad()
     def _sample_chunk(

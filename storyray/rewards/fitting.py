@@ -32,7 +32,7 @@ def fit_reward(
 
     stories = _comparable_stories(ratings)
     depth = loading.load_config(base, loading.CAUSAL).get_text_config().num_hidden_layers
-    layers = sorted({max(1, round(depth * share)) for share in (0.4, 2 / 3)})
+    layers = sorted({max(1, round(depth * share)) for share in (0.53, 2 / 3)})
     features, inputs = Features(base, layers, Hardware.detect()), []
     for index, (context, endings) in enumerate(stories.items()):
         if index % _LOG_EVERY_STORIES == 0:

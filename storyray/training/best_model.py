@@ -16,7 +16,8 @@ Metrics = Mapping[str, float]
 
 # A saturated discriminator says nothing against the generator. A narrative agent normally begins
 # with degenerate two-event stories, so that flag disqualifies a step but has no warning.
-DISQUALIFYING = ("collapsed", "drifted", "flat", "degenerate")
+# Nor has `bland`, which the floors' prices normally mend within a few steps.
+DISQUALIFYING = ("bland", "collapsed", "drifted", "flat", "degenerate")
 
 
 class BestModelTracker:

@@ -33,6 +33,12 @@ class DistContext:
             torch.distributed.all_reduce(values)
         return values
 
+    def gather(self, shard: Tensor, rows: int) -> Tensor:
+        """Undoes `shard`, for a tensor of `rows` rows. Every rank must call it."""
+        whole = shard.new_zeros(rows, *shard.shape[1:])
+        self.shard(whole).copy_(shard)
+        return self.all_reduce(whole).to(shard.device)
+
     def barrier(self) -> None:
         self.all_reduce(torch.zeros(1)).item()
 

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch.nn.functional as F
@@ -29,14 +31,15 @@ def make_trainer(policy, device, *overrides, length=toy.LENGTH):
 
 
 def loss_of(trainer, batch, experience):
-    return trainer.loss(batch, experience, trainer.advantages(batch, experience)).value
+    inputs = trainer.inputs(batch, experience, trainer.advantages(batch, experience))
+    return trainer.objective(inputs, trainer._settings).value
 
 
 def experience(policy, network, copies, device, step=0, how=TWO_ROLLOUTS):
     contexts = toy.make_contexts(device).repeat_interleave(copies, dim=0)
     human = toy.every_ending(device)[[2, 5, 6]].repeat_interleave(copies, dim=0)
     rng_keys = example_keys(len(contexts), "reinforce", step)
-    batch = repeat_in_groups(Batch(contexts, human, human, rng_keys), how.group_size)
+    batch = repeat_in_groups(Batch(contexts, human, contexts, human, rng_keys), how.group_size)
     drawn, rewards = toy.sample_and_score(
         *(
             policy,
@@ -83,6 +86,31 @@ def test_the_mean_gradient_is_the_exact_one(device, kind, options):
     exact = toy.gradient(-expected_reward(policy, network, device, how.temperature), policy)
     estimate = toy.gradient(loss / (45_000 * how.group_size), policy)
     assert (estimate - exact).norm() < 0.08 * exact.norm()
+
+
+def test_normalised_advantages_do_not_depend_on_the_rewards_unit(device):
+    policy, how = toy.make_policy(device), AdversarialSettings(credit="group")
+    batch, drawn = experience(policy, toy.make_discriminator(device), 10, device, how=how)
+    plain, normalising = (
+        make_trainer(policy, device, "credit=group", f"normalize={on}") for on in (False, True)
+    )
+
+    advantages = plain.advantages(batch, drawn)
+    normalised = normalising.advantages(batch, replace(drawn, rewards=100 * drawn.rewards))
+
+    assert_close(normalised, advantages / advantages[drawn.mask].square().mean().sqrt())
+
+
+def test_clipping_bounds_how_far_many_epochs_move_the_policy(device):
+    def moved(*overrides):
+        policy = toy.make_policy(device)
+        batch, drawn = experience(policy, toy.make_discriminator(device), 30, device)
+        make_trainer(policy, device, "learning_rate=0.001", *overrides).update(batch, drawn)
+        after = policy(batch.contexts, drawn.endings)
+        return (after - drawn.log_probs)[drawn.mask].abs().mean()
+
+    clipped = moved("epochs=40", "clip=0.05")
+    assert 2 * moved("epochs=1") < clipped < moved("epochs=40", "clip=0.9") / 2
 
 
 def test_real_rewards_teach_and_shuffled_ones_do_not(kind, device):

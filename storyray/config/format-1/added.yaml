@@ -3,6 +3,8 @@
 endings:
   adversarial.clip: 0.2
   adversarial.epochs: 1
+  adversarial.min_length: 0.9
+  adversarial.min_variety: 0.95
   adversarial.normalize: false
   discriminator.corrupted: 0
   discriminator.loss: classification

@@ -6,11 +6,14 @@
 2. `models/rollouts.py`: how completions are sampled, and how their scores become token rewards.
 3. `discriminator.py`: the discriminator's loss and update.
 4. `policy_loss.py`: the generator's loss and its baselines.
+
+With `credit=beams` the samplers search instead, and `floors.py` keeps the endings varied.
 """
 
 from collections.abc import Iterator
 from dataclasses import replace
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -18,19 +21,26 @@ from storyray.data.tokens import PAD
 from storyray.endings.training.base import EndingPhase, TrainContext
 from storyray.endings.training.batches import Batch, random_batch, repeat_in_groups
 from storyray.endings.training.discriminator import DiscriminatorTrainer
+from storyray.endings.training.floors import WINDOW, Floors
 from storyray.endings.training.policy_loss import (
     Baseline,
     PolicyLossInputs,
     policy_loss,
+    regression_loss,
     rloo_baseline,
     shuffle_advantages,
 )
-from storyray.endings.training.rollout_queue import RolloutQueue, ScheduledBatch, WeightPublisher
+from storyray.endings.training.rollout_queue import (
+    RolloutQueue,
+    ScheduledBatch,
+    WeightPublisher,
+    gather_endings,
+)
 from storyray.endings.training.rollout_workers import Experience, RolloutWorkers
 from storyray.endings.training.validation import (
     OWN_REWARD,
-    GreedyValidator,
     ProblemDetector,
+    Validator,
     own_reward_metrics,
 )
 from storyray.models.discriminators.base import Discriminator
@@ -56,7 +66,7 @@ class AdversarialPhase(EndingPhase):
         policy: Policy,
         discriminator: Discriminator,
         workers: RolloutWorkers,
-        validator: GreedyValidator,
+        validator: Validator,
         start: int,
     ) -> None:
         self._settings = settings = ctx.settings.adversarial
@@ -76,6 +86,12 @@ class AdversarialPhase(EndingPhase):
             "discriminator": self._d_trainer.train_state,
             "signal": self._problems,
         }
+        if (floors := self._g_trainer.floors) is not None:
+            self.state["floors"] = floors
+            if start == 0:
+                stories = np.linspace(0, len(ctx.splits.train) - 1, WINDOW).astype(int)
+                decoded = self._queue.decode(ctx.splits.train, stories)
+                floors.start(gather_endings(ctx, decoded, WINDOW))
         own_rewards = ctx.settings.own_rewards
         self.best = BestModelTracker(
             nn.ModuleDict({"generator": policy, "discriminator": discriminator}),
@@ -106,10 +122,15 @@ class AdversarialPhase(EndingPhase):
 
     def evaluate(self, split: Split) -> dict[str, float]:
         ctx, held_out = self._ctx, self._ctx.held_out(split)
-        samples = self._queue.sample_held_out(held_out, scored=bool(ctx.settings.own_rewards))
+        own, on_beams = bool(ctx.settings.own_rewards), self._settings.credit == "beams"
+        samples = self._queue.sample_held_out(held_out, scored=own and not on_beams)
         metrics = self.perplexity(held_out) | self._d_trainer.evaluate(samples)
-        metrics |= own_reward_metrics(ctx, samples)
-        return metrics | (self._validator.measure(self.policy) if split == "validation" else {})
+        if on_beams:  # measure what is trained, which is what `generate` will write
+            stories = np.arange(len(held_out.corpus))
+            samples = self._queue.decode(held_out.corpus, stories, scored=own)
+        if split == "validation":
+            metrics |= self._validator.measure(self.policy, samples if on_beams else None)
+        return metrics | own_reward_metrics(ctx, samples)
 
     def save(self) -> None:
         self._ctx.store.save_discriminator("adversarial", self._d_trainer.network)
@@ -140,7 +161,9 @@ class PolicyGradientTrainer:
         length, from_prefix = ctx.settings.data.ending_length, settings.baseline == "prefix"
         self.baseline = Baseline(length, from_prefix, settings.effective_stride).to(self._device)
         self._ref_policy = copy_sharing_frozen(policy.to(self._device)) if settings.kl else None
-        self.train_state = TrainState(policy, ctx.dist)
+        self.train_state, on_beams = TrainState(policy, ctx.dist), settings.credit == "beams"
+        self.floors = Floors(settings, length, ctx.tokenizer.decode) if on_beams else None
+        self.objective = regression_loss if on_beams else policy_loss
 
     def schedule(self, policy_version: int) -> ScheduledBatch:
         """Draws the stories of one update. A context's group of endings stays on one rank."""
@@ -150,9 +173,8 @@ class PolicyGradientTrainer:
             ctx.splits.train, size, ctx.dist, ctx.settings, "policy", policy_version
         )
         batch = repeat_in_groups(batch, settings.group_size)
-        return ScheduledBatch(
-            batch, policy_version, scored=True, rollouts=settings.effective_rollouts
-        )
+        beams = settings.group if settings.credit == "beams" else 0
+        return ScheduledBatch(batch, policy_version, True, settings.effective_rollouts, beams)
 
     def update(self, batch: Batch, experience: Experience) -> None:
         """Takes `epochs` optimiser steps on a batch of sampled and scored endings."""
@@ -163,18 +185,19 @@ class PolicyGradientTrainer:
                 if epoch:
                     log_probs, human = self._log_probs(batch, experience)
                     inputs = replace(inputs, log_probs=log_probs, human_log_probs=human)
-                loss = policy_loss(inputs, settings)
+                loss = self.objective(inputs, settings)
                 mean_loss = loss.value / settings.batch_size
-                meter.add("gradient_norm", self.train_state.update(mean_loss, settings.learning_rate))
+                norm = self.train_state.update(mean_loss, settings.learning_rate)
+                meter.add("gradient_norm", norm)
                 meter.update(loss.metrics)
         meter.update(experience.reward_metrics())
 
     def advantages(self, batch: Batch, experience: Experience) -> Tensor:
-        """Returns each token's reward less its baseline, [B, T]. It updates the running mean."""
+        """Returns each token's reward less its baseline, [B, T]. It updates what it remembers."""
         assert experience.rewards is not None
         settings, all_reduce = self._settings, self._ctx.dist.all_reduce
         rewards, mask = experience.rewards.to(self._device), experience.mask.to(self._device)
-        if settings.credit == "group":
+        if settings.group_size > 1:
             advantages = (rewards - rloo_baseline(rewards, settings.group_size)) * mask
         else:
             advantages = (rewards - self.baseline(rewards)) * mask
@@ -184,6 +207,12 @@ class PolicyGradientTrainer:
         if settings.shuffle_rewards:
             advantages = shuffle_advantages(advantages, mask, batch.rng_keys.to(self._device))
         self.baseline.update(*all_reduce(torch.stack([rewards.sum(0), mask.sum(0)])))
+        if self.floors is not None:
+            stories, endings = settings.batch_size // settings.group, experience.endings
+            best = self._ctx.dist.gather(endings[:: settings.group], stories)
+            bonuses, metrics = self.floors.bonuses(endings, best)
+            self._ctx.meter.update(metrics)
+            advantages = advantages + bonuses.to(self._device)[:, None] * mask
         return advantages
 
     def inputs(self, batch: Batch, experience: Experience, advantages: Tensor) -> PolicyLossInputs:

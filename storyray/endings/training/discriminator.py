@@ -1,12 +1,17 @@
 """The discriminator's loss and update, and phase 2, which pre-trains it (section 2.2)."""
 
+import random
+
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from storyray.data.corpus import Corpus
 from storyray.data.tokens import split_sentences
 from storyray.endings.training.base import EndingPhase, TrainContext
 from storyray.endings.training.batches import Batch, random_batch
+from storyray.endings.training.corruptions import CORRUPTIONS, corrupt, with_name_of
 from storyray.endings.training.rollout_queue import (
     RolloutQueue,
     Samples,
@@ -20,17 +25,36 @@ from storyray.training.meter import Meter
 from storyray.training.phase import Split
 from storyray.training.train_state import TrainState, warmup_stable_decay
 
-_GENERATED_ENDING, _MISMATCHED_ENDING = 1, 2  # among a context's endings; the human one is 0
+ENDINGS = ("human", "generated", "mismatched", *CORRUPTIONS)
+"""The kinds of ending that a context is shown with, in order."""
+
+_ACCURACIES = {
+    "discriminator_accuracy": "generated",
+    "mismatch_accuracy": "mismatched",
+    "copy_accuracy": "copied",
+}
+_CENTRING = 0.02
 
 
-def discriminator_loss(logits: Tensor, class_weights: Tensor) -> Tensor:
+def classification_loss(logits: Tensor, weights: Tensor) -> Tensor:
     """Sums the cross-entropy of `logits` [B, K, 2], in which only ending 0 of the K is human.
 
-    `class_weights` [K] weighs the human, the generated and the mismatched ending.
+    `weights` [B, K - 1] share half of a context's loss among its wrong endings.
     """
     labels = torch.full(logits.shape[:2], GENERATED, device=logits.device)
     labels[:, 0] = HUMAN
-    return (F.cross_entropy(logits.float().mT, labels, reduction="none") * class_weights).sum()
+    losses = F.cross_entropy(logits.float().mT, labels, reduction="none")
+    return (losses * F.pad(weights, (1, 0), value=1) / 2).sum()
+
+
+def pairwise_loss(logits: Tensor, weights: Tensor) -> Tensor:
+    """Sums the Bradley-Terry loss of the human ending against each wrong one of its context.
+
+    Ranks alone leave the scores free to drift, so a small term centres each pair on even odds.
+    """
+    log_odds = _log_odds(logits)
+    human, wrong = log_odds[:, :1], log_odds[:, 1:]
+    return (weights * (F.softplus(wrong - human) + _CENTRING * (wrong + human) ** 2)).sum()
 
 
 def paired_wins(logits: Tensor, negative: int) -> Tensor:
@@ -38,8 +62,12 @@ def paired_wins(logits: Tensor, negative: int) -> Tensor:
 
     Accuracy at a probability of 0.5 would mislead, because the classes are far from balanced.
     """
-    log_odds = logits[..., HUMAN].float() - logits[..., GENERATED].float()
+    log_odds = _log_odds(logits)
     return (1 + (log_odds[:, 0] - log_odds[:, negative]).sign()).sum() / 2
+
+
+def _log_odds(logits: Tensor) -> Tensor:
+    return logits[..., HUMAN].float() - logits[..., GENERATED].float()
 
 
 class DiscriminatorTrainer:
@@ -53,11 +81,10 @@ class DiscriminatorTrainer:
             slow=network.pretrained_parameters(),
             slow_rate=self._settings.encoder_rate,
         )
-        mismatched = self._settings.mismatched
-        weights = [0.5, 0.5 * (1 - mismatched), 0.5 * mismatched]
-        self._class_weights = torch.tensor(
-            weights[: 3 if mismatched else 2], device=ctx.dist.device
-        )
+        mismatched, corrupted = self._settings.mismatched, self._settings.corrupted
+        weights = [(1 - corrupted) * (1 - mismatched), (1 - corrupted) * mismatched]
+        weights += [corrupted / len(CORRUPTIONS)] * len(CORRUPTIONS)
+        self._weights = torch.tensor(np.trim_zeros(weights, "b"), device=ctx.dist.device)
 
     def schedule(self, needed_at: int, *seed: int | str) -> ScheduledBatch:
         """Draws the stories of one update. The samplers will write their generated endings."""
@@ -69,38 +96,65 @@ class DiscriminatorTrainer:
         """Takes one optimiser step on a batch of stories and their `generated` endings [B, T]."""
         ctx = self._ctx
         with ctx.meter.timing("discriminator"):
-            sentences, endings = self._inputs(batch, generated)
-            endings = endings[:, : len(self._class_weights)]
+            sentences, endings = self._inputs(batch, generated, 1 + len(self._weights))
             keys = batch.rng_keys.to(ctx.dist.device)
             with ctx.hardware.autocast():
                 logits = self.train_state.forward(sentences, endings, keys)
-            loss = discriminator_loss(logits, self._class_weights)
+            weights = self._weights.expand(len(logits), -1)
+            if self._settings.loss == "pairwise":
+                differs = (endings[:, 1:] != endings[:, :1]).any(2)  # or there is nothing to rank
+                loss = pairwise_loss(logits, weights * differs)
+            else:
+                loss = classification_loss(logits, weights)
             self.train_state.update(loss / self._settings.batch_size, learning_rate)
         ctx.meter.add("discriminator_loss", loss, len(logits))
-        ctx.meter.add("discriminator_accuracy", paired_wins(logits, _GENERATED_ENDING), len(logits))
+        ctx.meter.add("discriminator_accuracy", paired_wins(logits, 1), len(logits))
 
     @torch.no_grad()
     def evaluate(self, samples: Samples) -> dict[str, float]:
-        """Measures paired accuracy against generated endings, and against mismatched ones."""
+        """Measures paired accuracy against generated, mismatched and copied endings."""
         meter = Meter(self._ctx.dist)
-        negatives = {
-            "discriminator_accuracy": _GENERATED_ENDING,
-            "mismatch_accuracy": _MISMATCHED_ENDING,
-        }
-        for name in negatives:
+        for name in _ACCURACIES:
             meter.add(name, 0, 0)  # a rank whose shard is empty still takes part in the sum
         for batch, generated in samples:
-            logits = self.network(*self._inputs(batch, generated.endings))
-            for name, negative in negatives.items():
-                meter.add(name, paired_wins(logits, negative), len(logits))
+            logits = self.network(*self._inputs(batch, generated.endings, 1 + len(_ACCURACIES)))
+            for name, kind in _ACCURACIES.items():
+                meter.add(name, paired_wins(logits, ENDINGS.index(kind)), len(logits))
         return meter.read()
 
-    def _inputs(self, batch: Batch, generated: Tensor) -> tuple[Tensor, Tensor]:
-        """Returns the contexts' sentences, and their three kinds of ending as [B, 3, T]."""
-        kinds, width = (batch.human_endings, generated, batch.mismatched), generated.shape[1]
-        endings = torch.stack([F.pad(kind, (0, width - kind.shape[1])) for kind in kinds], dim=1)
+    def _inputs(self, batch: Batch, generated: Tensor, count: int) -> tuple[Tensor, Tensor]:
+        """Returns the contexts' sentences, and the first `count` of `ENDINGS` as [B, count, T]."""
+        kinds, width = [batch.human_endings, generated, batch.mismatched], generated.shape[1]
+        if count > len(kinds):
+            renamed, *corrupted = self._spoiled(batch)
+            kinds = [*kinds[:2], renamed if self._settings.corrupted else kinds[2], *corrupted]
+        padded = [F.pad(kind, (0, width - kind.shape[1])) for kind in kinds[:count]]
         device = self._ctx.dist.device
-        return split_sentences(batch.contexts).to(device), endings.to(device)
+        return split_sentences(batch.contexts).to(device), torch.stack(padded, dim=1).to(device)
+
+    def _spoiled(self, batch: Batch) -> tuple[Tensor, ...]:
+        """Returns the mismatched endings, and then those of each corruption, each as [B, T].
+
+        A mismatched ending is given the context's name, so that its meaning must give it away.
+        """
+        stories = self._texts(batch.contexts, batch.human_endings)
+        others = self._texts(batch.other_contexts, batch.mismatched)
+        rows = [
+            [with_name_of(story, other), *corrupt(story, other, random.Random(key))]
+            for story, other, key in zip(stories, others, batch.rng_keys.tolist(), strict=True)
+        ]
+        corpus = Corpus.encode([rows], self._ctx.tokenizer)
+        tokens = corpus.targets(np.arange(corpus.story_starts[-1]))
+        return tokens.unflatten(0, (len(rows), -1)).unbind(1)
+
+    def _texts(self, contexts: Tensor, endings: Tensor) -> list[list[str]]:
+        decode = self._ctx.tokenizer.decode
+        return [
+            [*map(decode, filter(any, sentences)), decode(ending)]
+            for sentences, ending in zip(
+                split_sentences(contexts).tolist(), endings.tolist(), strict=True
+            )
+        ]
 
 
 class DiscriminatorPretraining(EndingPhase):

@@ -63,11 +63,39 @@ def policy_loss(inputs: PolicyLossInputs, settings: AdversarialSettings) -> Loss
     if inputs.ref_log_probs is not None:
         loss = loss + settings.kl * kl_penalty(log_probs, inputs.ref_log_probs, weights)
         metrics["kl"] = Mean((log_probs - inputs.ref_log_probs).sum(), endings)
-    if inputs.human_log_probs is not None:
-        nll = -inputs.human_log_probs.sum()
-        loss = loss + settings.teacher_forcing * settings.group_size * nll
-        metrics["teacher_forcing_loss"] = Mean(nll, inputs.human_tokens)
-    return Loss(loss, metrics)
+    return _with_teacher_forcing(Loss(loss, metrics), inputs, settings)
+
+
+def regression_loss(inputs: PolicyLossInputs, settings: AdversarialSettings) -> Loss:
+    """Regresses `kl` times each ending's log-ratio to the MLE policy onto its advantage.
+
+    Only differences within a group count, as in REBEL (Gao et al. 2024). The optimum is the one of
+    KL-regularised RL, p_MLE(y) exp(reward(y) / kl), however the endings were chosen. So they may be
+    beams, which no importance weight could correct for. On samples, the gradient is RLOO's.
+    """
+    log_probs, endings = inputs.log_probs.sum(1), len(inputs.mask)
+    reference = inputs.old_log_probs if inputs.ref_log_probs is None else inputs.ref_log_probs
+    log_ratios = log_probs.detach() - reference.sum(1)
+    errors = settings.reward_scale * inputs.advantages[:, 0] - settings.kl * log_ratios
+    errors = errors.view(-1, settings.group_size)
+    errors = (errors - errors.mean(1, keepdim=True)).flatten()
+    metrics = {
+        "regression_loss": Mean(errors.square().sum(), endings),
+        "length": Mean(inputs.mask.sum(), endings),
+        "kl": Mean(log_ratios.sum(), endings),
+    }
+    # This has the gradient of the squared error over 2 kl, and still has one where kl is 0.
+    return _with_teacher_forcing(Loss(-errors @ log_probs, metrics), inputs, settings)
+
+
+def _with_teacher_forcing(
+    loss: Loss, inputs: PolicyLossInputs, settings: AdversarialSettings
+) -> Loss:
+    if inputs.human_log_probs is None:
+        return loss
+    nll = -inputs.human_log_probs.sum()
+    metrics = loss.metrics | {"teacher_forcing_loss": Mean(nll, inputs.human_tokens)}
+    return Loss(loss.value + settings.teacher_forcing * settings.group_size * nll, metrics)
 
 
 def clipped_objective(ratios: Tensor, advantages: Tensor, clip: float) -> Tensor:

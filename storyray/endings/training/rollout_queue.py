@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from torch import nn
+import torch
+from torch import Tensor, nn
 
-from storyray.data.corpus import HeldOut
+from storyray.data.corpus import Corpus, HeldOut, Indices
 from storyray.endings.training.base import TrainContext
 from storyray.endings.training.batches import Batch, story_batch
 from storyray.endings.training.rollout_workers import (
@@ -33,6 +34,8 @@ class ScheduledBatch:
     """The generator's version when the batch is used. While that is frozen, it is the step."""
     scored: bool = False
     rollouts: int = 0
+    beams: int = 0
+    """If not 0, each story fills this many rows of the batch, and gets its best beams in them."""
 
 
 class WeightPublisher:
@@ -84,25 +87,41 @@ class RolloutQueue:
 
     def sample_held_out(self, held_out: HeldOut, scored: bool = False) -> Samples:
         """Samples endings for this rank's held-out stories, with the same noise at every call."""
-        ctx, corpus, samples = self._ctx, held_out.corpus, []
-        stories = ctx.dist.shard(np.arange(len(corpus)))
-        keys = ctx.dist.shard(example_keys(len(corpus), "held out"))
-        for start in range(0, len(stories), _EVAL_BATCH_SIZE):
+        return self._write(held_out.corpus, np.arange(len(held_out.corpus)), scored, beams=0)
+
+    def decode(self, corpus: Corpus, stories: Indices, scored: bool = False) -> Samples:
+        """Finds the endings that `generate` would, for this rank's shard of `stories`."""
+        return self._write(corpus, stories, scored, beams=1)
+
+    def _write(self, corpus: Corpus, stories: Indices, scored: bool, beams: int) -> Samples:
+        ctx, samples = self._ctx, []
+        keys = ctx.dist.shard(example_keys(len(stories), "held out"))
+        for start in range(0, len(keys), _EVAL_BATCH_SIZE):
             part = slice(start, start + _EVAL_BATCH_SIZE)
-            batch = story_batch(corpus, stories[part], keys[part], ctx.settings)
-            samples.append((batch, self._submit(ScheduledBatch(batch, scored=scored))()))
+            batch = story_batch(corpus, ctx.dist.shard(stories)[part], keys[part], ctx.settings)
+            wait = self._submit(ScheduledBatch(batch, scored=scored, beams=beams))
+            samples.append((batch, wait()))
         return samples
 
     def _submit(self, scheduled: ScheduledBatch) -> Callable[[], Experience]:
         settings, scorer = self._ctx.settings, self._discriminator if scheduled.scored else None
+        rows = slice(None, None, scheduled.beams or 1)
         request = RolloutRequest(
-            contexts=scheduled.batch.contexts,
-            rng_keys=scheduled.batch.rng_keys,
+            contexts=scheduled.batch.contexts[rows],
+            rng_keys=scheduled.batch.rng_keys[rows],
             length=settings.data.ending_length,
             temperature=settings.adversarial.temperature,
             generator=self._generator.weights(),
             rollouts=scheduled.rollouts,
             discriminator=scorer.weights() if scorer else None,
             stride=settings.adversarial.effective_stride,
+            beams=scheduled.beams,
+            decoding=settings.decoding,
         )
         return self._workers.submit(request)
+
+
+def gather_endings(ctx: TrainContext, samples: Samples, stories: int) -> Tensor:
+    """Returns the endings that all ranks wrote for their shards of `stories` stories, in order."""
+    nothing = torch.zeros(0, ctx.settings.data.ending_length, dtype=torch.long)
+    return ctx.dist.gather(torch.cat([nothing, *(each.endings for _, each in samples)]), stories)

@@ -15,6 +15,7 @@ from torch import Tensor
 from storyray.config.rewards import DISCRIMINATOR, EndingReward
 from storyray.data.tokenizer import Tokenizer
 from storyray.data.tokens import PAD
+from storyray.endings.settings import DecodingSettings
 from storyray.errors import diverged
 from storyray.models.discriminators.base import Discriminator
 from storyray.models.hardware import Hardware
@@ -51,6 +52,9 @@ class RolloutRequest:
     discriminator: Weights | None = None
     stride: int = 1
     """Completions start after every this many tokens."""
+    beams: int = 0
+    """If not 0, a context gets this many of its best endings by `decoding`, in a row each."""
+    decoding: DecodingSettings = field(default_factory=DecodingSettings)
 
 
 @dataclass(frozen=True)
@@ -58,7 +62,7 @@ class Experience:
     """The sampled endings of a batch and, once they are scored, their rewards."""
 
     endings: Tensor  # [B, T]
-    log_probs: Tensor  # [B, T], under the sampler's weights
+    log_probs: Tensor  # [B, T], under the sampler's weights; 0 for beams
     version: int
     """The version of the sampler's weights."""
     sampler_seconds: float
@@ -142,14 +146,20 @@ class SamplerWorker(_Worker):
     def sample(self, request: RolloutRequest) -> UnscoredRollouts:
         start = time.perf_counter()
         self._sync_weights(request.generator)
-        sampled = self._engine.sample(  # `sample_rollouts`, in chunks that fit in memory
-            request.contexts,
-            request.rng_keys,
-            request.rollouts,
-            request.length,
-            Sampling(request.temperature),
-            request.stride,
-        )
+        if request.beams:
+            width, rules = max(request.beams, request.decoding.beams), request.decoding.rules
+            found = self._engine.search(request.contexts, width, request.length, rules)
+            rows = found[:, : request.beams].flatten(0, 1)
+            sampled = Branches(rows[:, None], torch.zeros(rows.shape))
+        else:
+            sampled = self._engine.sample(  # `sample_rollouts`, in chunks that fit in memory
+                request.contexts,
+                request.rng_keys,
+                request.rollouts,
+                request.length,
+                Sampling(request.temperature),
+                request.stride,
+            )
         branches = Branches(sampled.tokens.cpu(), sampled.log_probs.cpu())
         # Sampling from NaN logits gives padding.
         if not (branches.log_probs.isfinite().all() and branches.endings[:, 0].all()):
@@ -173,6 +183,9 @@ class ScorerWorker(_Worker):
         assert request.discriminator is not None
         start, tokens = time.perf_counter(), unscored.branches.tokens
         self._sync_weights(request.discriminator)
+        if request.beams:
+            contexts = request.contexts.repeat_interleave(request.beams, dim=0)
+            request = replace(request, contexts=contexts)
         total, ending_scores = torch.zeros(tokens.shape[:2]), {}
         for name, reward in self._rewards.items():
             # A reward of weight 0 is only logged, so it scores the endings and no completions.

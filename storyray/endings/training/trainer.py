@@ -11,7 +11,7 @@ from storyray.endings.training.discriminator import DiscriminatorPretraining
 from storyray.endings.training.initialization import new_discriminator, new_policy
 from storyray.endings.training.mle import MlePretraining
 from storyray.endings.training.rollout_workers import RolloutWorkers, ScorerSpec
-from storyray.endings.training.validation import GreedyValidator
+from storyray.endings.training.validation import Validator
 from storyray.models.hardware import Hardware
 from storyray.models.policy import Policy
 from storyray.training.data_parallel import DistContext
@@ -53,7 +53,7 @@ def train_endings(
         workers = workers or start_workers(policy, spec)
         if name == "discriminator":
             return DiscriminatorPretraining(ctx, policy, discriminator, workers, start)
-        validator = GreedyValidator(ctx, run.space, run.metric_version)
+        validator = Validator(ctx, run.space, run.metric_version)
         return AdversarialPhase(ctx, policy, discriminator, workers, validator, start)
 
     TrainLoop(run, dist, report).fit(make_phase, resumed, until)

@@ -9,9 +9,9 @@ from torch import Tensor
 from storyray.data.tokens import UNKNOWN
 from storyray.data.word_vectors import WordSpace
 from storyray.endings.closeness import closeness, closeness_v1
-from storyray.endings.evaluation.text_metrics import distinct
+from storyray.endings.evaluation.text_metrics import distinct, length
 from storyray.endings.training.base import TrainContext
-from storyray.endings.training.rollout_queue import Samples
+from storyray.endings.training.rollout_queue import Samples, gather_endings
 from storyray.endings.training.rollout_workers import Experience
 from storyray.models.beam_search import beam_search
 from storyray.models.policy import Policy
@@ -21,41 +21,49 @@ OWN_REWARD = "own_reward"
 """The weighted sum of the user's rewards. Unlike the discriminator's score, its scale is fixed."""
 
 _COLLAPSED = 0.5  # of the distinct-2 that the phase began with
+_FLOOR_SLACK = 0.05  # how far under a floor validation may fall by chance
 _SATURATED = 0.95  # paired accuracy
 _DECODE_BATCH_SIZE = 256
 
 
-class GreedyValidator:
-    """Decodes the validation stories greedily, since beams would cost several times as much."""
+class Validator:
+    """Measures the text of a policy's endings to the validation stories."""
 
     def __init__(self, ctx: TrainContext, space: WordSpace, metric_version: int) -> None:
         self._ctx, self._space = ctx, space
         self._closeness = closeness_v1 if metric_version == 1 else closeness
 
-    def measure(self, policy: Policy) -> dict[str, float]:
-        """Returns distinct-2 and closeness. The main rank decodes, and shares them."""
-        ctx, values = self._ctx, torch.zeros(3, dtype=torch.float64)
+    def measure(self, policy: Policy, decoded: Samples | None) -> dict[str, float]:
+        """Returns distinct-2, length and closeness. The main rank measures, and shares them.
+
+        Without this rank's `decoded` endings it decodes greedily, which costs far less than beams.
+        """
+        ctx, values = self._ctx, torch.zeros(4, dtype=torch.float64)
+        stories = ctx.splits.validation.stories
+        tokens = None if decoded is None else gather_endings(ctx, decoded, len(stories))
         if ctx.dist.is_main:
-            endings = self._decode(policy.without(UNKNOWN))
-            score = self._closeness(self._space, endings, ctx.splits.validation.stories)
-            values += values.new_tensor([distinct(endings, 2).value, score.value, score.high])
-        names = ("distinct_2", "closeness", "closeness_high")
+            rows = self._greedy(policy.without(UNKNOWN)) if tokens is None else tokens.tolist()
+            endings = list(map(ctx.tokenizer.decode, rows))
+            score = self._closeness(self._space, endings, stories)
+            sizes = distinct(endings, 2).value, length(endings).value
+            values += values.new_tensor([*sizes, score.value, score.high])
+        names = ("distinct_2", "words", "closeness", "closeness_high")
         return dict(zip(names, ctx.dist.all_reduce(values).tolist(), strict=True))
 
-    def _decode(self, policy: Policy) -> list[str]:
-        ctx, corpus, endings = self._ctx, self._ctx.splits.validation.corpus, list[str]()
+    def _greedy(self, policy: Policy) -> list[list[int]]:
+        ctx, corpus, endings = self._ctx, self._ctx.splits.validation.corpus, list[list[int]]()
         limits, guidance = ctx.settings.data, ctx.settings.decoding.guidance
         for contexts, _ in corpus.batches(
             corpus.endings, _DECODE_BATCH_SIZE, limits.max_context_tokens
         ):
             contexts = contexts.to(ctx.dist.device)
             found = beam_search(policy, contexts, 1, limits.ending_length, guidance=guidance)
-            endings += map(ctx.tokenizer.decode, found.tokens[:, 0].tolist())
+            endings += found.tokens[:, 0].tolist()
         return endings
 
 
 class ProblemDetector:
-    """Finds a collapse, drift from human text, a saturated discriminator and flat rewards."""
+    """Finds each of the `PROBLEMS` of `runs/metrics.py`."""
 
     def __init__(self, ctx: TrainContext) -> None:
         self._dist, self._settings = ctx.dist, ctx.settings.adversarial
@@ -71,7 +79,12 @@ class ProblemDetector:
 
     def find(self, metrics: Metrics, initial: Metrics) -> dict[str, bool]:
         self._rewards_differed.copy_(self._dist.all_reduce(self._rewards_differed.float()) > 0)
+        floors = {"distinct_2": self._settings.min_variety, "words": self._settings.min_length}
         return {
+            "bland": self._settings.credit == "beams"
+            and any(
+                metrics[k] < (share - _FLOOR_SLACK) * initial[k] for k, share in floors.items()
+            ),
             "collapsed": metrics["distinct_2"] < _COLLAPSED * initial["distinct_2"],
             "drifted": metrics["perplexity"] > self._settings.max_drift * initial["perplexity"],
             "saturated": metrics["discriminator_accuracy"] >= _SATURATED,

@@ -32,7 +32,8 @@ class TextDiscriminator(base.Discriminator):
     @torch.no_grad()
     def score_branches(self, sentences: Tensor, tokens: Tensor, stride: int, merge: bool) -> Tensor:
         """Encodes each context once, and each distinct branch once."""
-        context = self.reader.encode_contexts(self._retokenize(sentences))
+        distinct, inverse = sentences.unique_consecutive(dim=0, return_inverse=True)
+        context = self.reader.encode_contexts(self._retokenize(distinct))[inverse]
         unique, logits = UniqueBranches.of(tokens), []
         order = unique.tokens.count_nonzero(1).argsort(stable=True)  # for less padding
         for batch in order.split(_BATCH_SIZE):

@@ -1,0 +1,86 @@
+"""Holds the variety and the length of a policy's endings up, while its rewards pull them down.
+
+Almost any reward is cheapest to win with one short, safe sentence for every story. So each floor
+is a constraint, and its Lagrange multiplier is the price of a bonus that is added to the
+advantages. A PI controller raises the price while the floor is broken (Stooke et al. 2020).
+"""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from statistics import fmean
+
+import torch
+from torch import Tensor, nn
+
+from storyray.data.tokenizer import words_of
+from storyray.endings.settings import AdversarialSettings
+from storyray.training.meter import Mean
+
+WINDOW = 512
+"""The number of recent stories on whose best endings variety and length are measured."""
+
+_PROPORTIONAL_GAIN = 3.0
+_INTEGRAL_GAIN = 1.5  # in the time that the window takes to turn over
+_PAID_LENGTH = 1.25  # of the starting mean. Words past it earn nothing, or padding would pay
+
+
+class Floors(nn.Module):
+    """Tensors of two values hold variety (distinct-2), and then length (in words)."""
+
+    recent: Tensor
+    initial: Tensor
+    integrals: Tensor
+
+    def __init__(
+        self, settings: AdversarialSettings, length: int, decode: Callable[[list[int]], str]
+    ) -> None:
+        super().__init__()
+        self._shares = torch.tensor([settings.min_variety, settings.min_length])
+        self._decode = decode
+        self.register_buffer("recent", torch.zeros(WINDOW, length, dtype=torch.long))
+        self.register_buffer("initial", torch.ones(2))
+        self.register_buffer("integrals", torch.zeros(2))
+
+    def start(self, endings: Tensor) -> None:
+        """Takes the starting policy's best `endings` [WINDOW, T], which set both floors."""
+        self.recent.copy_(endings)
+        self.initial.copy_(self._measure()[1])
+
+    def bonuses(self, endings: Tensor, best: Tensor) -> tuple[Tensor, dict[str, Mean]]:
+        """Returns the bonus of each of `endings` [B, T], and adds `best` to the window.
+
+        `best` [N, T] holds the first beam of each of the update's stories, over all trainers.
+        """
+        counts, measured = self._measure()
+        shortfall = self._shares - measured / self.initial
+        prices = (self.integrals + _PROPORTIONAL_GAIN * shortfall).clamp(min=0) * (self._shares > 0)
+        paid_length = _PAID_LENGTH * float(self.initial[1])
+        earned = [
+            # A word's average worth is taken off, so that variety is not had by length alone.
+            (
+                _novelty(words, counts) - float(measured[0]) * len(words),
+                min(len(words), paid_length),
+            )
+            for words in self._words(endings)
+        ]
+        self.integrals.add_(_INTEGRAL_GAIN * len(best) / WINDOW * shortfall).clamp_(min=0)
+        self.recent.copy_(torch.cat([self.recent, best])[-WINDOW:])
+        names = ("variety_share", "length_share", "variety_price", "length_price")
+        values = torch.cat([measured / self.initial, prices])
+        return torch.tensor(earned) @ prices, dict(zip(names, map(Mean, values), strict=True))
+
+    def _measure(self) -> tuple[Counter[tuple[str, str]], Tensor]:
+        """Returns the window's count of each bigram, and its variety and length."""
+        endings = self._words(self.recent)
+        counts = Counter(bigram for words in endings for bigram in pairwise(words))
+        length = max(fmean(map(len, endings)), 1)
+        return counts, torch.tensor([max(len(counts), 1) / (WINDOW * length), length])
+
+    def _words(self, endings: Tensor) -> list[list[str]]:
+        return [words_of(self._decode(row)) for row in endings.tolist()]
+
+
+def _novelty(words: Sequence[str], counts: Counter[tuple[str, str]]) -> float:
+    """Shares one point for each bigram among all the endings that have it."""
+    return sum(1 / (1 + counts[bigram]) for bigram in dict.fromkeys(pairwise(words)))

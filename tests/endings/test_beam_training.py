@@ -1,0 +1,87 @@
+import pytest
+import torch
+
+from storyray.endings.inference import EndingModel
+from storyray.endings.settings import AdversarialSettings
+from storyray.endings.training.floors import WINDOW, Floors
+from storyray.models.beam_search import beam_search
+from storyray.models.inference import Sampler
+from tests import toy
+from tests.local import TINY, TRAINED, column, train_locally, weights
+
+BEAMS = (*TINY, "adversarial={credit: beams, group: 3, batch_size: 12}", "decoding.beams=2")
+VARIED = torch.arange(1, 1 + 4 * WINDOW).view(WINDOW, 4)
+STOCK, NEW, SHORT = [1, 2, 3, 4], [-1, -2, -3, -4], [-1, -2, 0, 0]
+
+
+def floors_after(best, turns, **settings):
+    """Returns the bonuses of STOCK, NEW and SHORT, once the policy has long written `best`."""
+    floors = Floors(
+        AdversarialSettings(**settings), 4, lambda row: " ".join(f"w{n % 9999}" for n in row if n)
+    )
+    floors.start(VARIED)
+    for _ in range(turns):
+        bonuses, _ = floors.bonuses(torch.tensor([STOCK, NEW, SHORT]), best)
+    return bonuses.tolist()
+
+
+def test_nothing_is_paid_while_the_floors_hold():
+    assert floors_after(VARIED, 3) == [0, 0, 0]
+
+
+def test_new_words_are_paid_for_more_the_longer_variety_is_short():
+    bland = torch.tensor([STOCK] * WINDOW)
+    (stock, new, _), (_, later, _) = (floors_after(bland, turns) for turns in (2, 5))
+
+    assert stock < new < later
+    assert floors_after(bland, 5, min_variety=0) == [0, 0, 0]
+
+
+def test_length_is_paid_for_while_endings_are_too_short():
+    stock, new, short = floors_after(VARIED * torch.tensor([1, 1, 0, 0]), 2, min_variety=0)
+    assert stock == new == 2 * short > 0
+
+
+def test_a_sampler_finds_the_beams_in_chunks_and_repeats_the_best_where_they_run_out(kind, device):
+    policy, contexts = toy.make_policy(device, kind=kind), toy.make_contexts(device)
+    sampler, rules = Sampler(policy, toy.hardware(device, tile_rows=6)), (0.6, 0.4, 2)
+
+    found = sampler.search(contexts, 3, toy.LENGTH, rules)
+    few = sampler.search(contexts, 6, 1, rules)[0, :, 0].tolist()
+
+    expected = beam_search(policy, contexts, 3, toy.LENGTH, *rules).tokens
+    assert torch.equal(found[..., : expected.shape[2]], expected)
+    assert len(set(few)) < 6
+    assert set(few[len(set(few)) :]) == {few[0]}
+
+
+def test_training_on_beams_raises_the_reward_of_what_generate_writes(tmp_path, trained):
+    reward = "rewards={discriminator.weight: 0, long.function: 'tests.rewards.functions:as_array'}"
+    search = "adversarial={credit: beams, group: 6, batch_size: 48, steps: 15, check_every: 15}"
+    free = "adversarial={learning_rate: 0.003, min_variety: 0}"
+    run = train_locally(tmp_path, *TRAINED, reward, search, free, source=trained)
+
+    contexts = [story[:-1] for story in run.held_out("test")]
+    before, after = (
+        sum(map(len, EndingModel(run, stage).write(contexts))) / len(contexts)
+        for stage in ("mle", "adversarial")
+    )
+    results = run.results["adversarial"]
+    assert after > 1.1 * before
+    assert [results["reward/long_before"], results["reward/long"]] == pytest.approx([before, after])
+
+
+def test_training_on_beams_resumes_bit_for_bit(tmp_path, tiny):
+    def stop(progress):
+        if progress.step == 3:
+            raise KeyboardInterrupt
+
+    settings = (*BEAMS, "adversarial.min_variety=2", "logging.checkpoint_seconds=0")
+    unbroken = train_locally(tmp_path / "unbroken", *settings, source=tiny)
+    with pytest.raises(KeyboardInterrupt):
+        train_locally(tmp_path / "resumed", *settings, source=tiny, report=stop)
+    resumed = train_locally(tmp_path / "resumed", *settings)
+
+    assert torch.equal(weights(resumed), weights(unbroken))
+    assert column(unbroken, "adversarial", "variety_price")[-1] > 3
+    assert column(unbroken, "adversarial", "validation/bland") == [1, 1]
