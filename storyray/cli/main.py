@@ -73,7 +73,7 @@ def options(
 def demo(
     out: Annotated[str, typer.Option(metavar="RUN", help="The run folder.")] = "runs/demo",
 ) -> None:
-    """Train the whole ending pipeline on a small generated sample."""
+    """Train on a small generated sample, and see whether RL makes more endings right."""
     with resumable() as show:
         result = storyray.demo(out, show)
     print_results(result.run.results)
@@ -81,6 +81,9 @@ def demo(
         print("\n" + " ".join(completions[0].context))
         for stage, completion in zip(result.completions, completions, strict=True):
             print(f"  {stage + ':':12} {completion.endings[0].text}")
+    print("\nEndings to unseen stories that have the right name, thing and outcome:")
+    for name, share in result.right.items():
+        print(f"  {name + ':':12} {share.value:.0%} ({share.low:.0%} to {share.high:.0%})")
     print(f"\nThe run is in {out}. A grammar generated its stories, so it says nothing of quality.")
     print(f"Its report is {result.report}")
 

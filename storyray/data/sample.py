@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from storyray.data.story import Story
 
+_STORIES = 3000
 _ONSETS = (*"bdfghjklmnprstvz", "br", "dr", "kl", "th")
 _NUCLEI = (*"aeiouaeio", "ai")
 _DAYS = ("Monday", "Tuesday", "Friday", "Saturday", "Sunday")
@@ -73,7 +74,16 @@ _PLOTS = (
 )
 
 
-def sample_stories(count: int = 3000, seed: int = 0) -> Iterator[Story]:
+def sample_stories(count: int = _STORIES, seed: int = 0) -> Iterator[Story]:
+    return (story for story, _ in _draw(count, seed))
+
+
+def right_endings() -> dict[tuple[str, ...], set[str]]:
+    """Returns each context of the sample, with every ending that the grammar allows it."""
+    return {story.sentences[:-1]: endings for story, endings in _draw(_STORIES, 0)}
+
+
+def _draw(count: int, seed: int) -> Iterator[tuple[Story, set[str]]]:
     rng = random.Random(seed)
     for number in range(1, count + 1):
         plot = rng.choice(_PLOTS)
@@ -91,4 +101,5 @@ def sample_stories(count: int = 3000, seed: int = 0) -> Iterator[Story]:
         aside = "It was all {she} could think about.|{She} told {her} family on {day}."
         parts = (plot.opening, aside, plot.attempt, *outcome)
         sentences = tuple(rng.choice(part.split("|")).format(**words) for part in parts)
-        yield Story(sentences, f"sample, story {number}", topic=plot.topic)
+        story = Story(sentences, f"sample, story {number}", topic=plot.topic)
+        yield story, set(parts[-1].format(**words).split("|"))

@@ -1,9 +1,16 @@
-# What `storyray demo` trains on the generated sample.
+# What `storyray demo` trains on the generated sample. MLE stops early, so that RL has work to do.
 system: endings
 data: {held_out: 128}
 tokenizer: {size: 640}
 generator: {embedding: 64, hidden: 64}
-mle: {steps: 300, batch_size: 32, learning_rate: 0.01}
-discriminator: {hidden: 48, steps: 100, batch_size: 32, learning_rate: 0.005}
-adversarial: {steps: 40, check_every: 10, rollouts: 4, learning_rate: 0.0005, teacher_forcing: 0.05}
+mle: {steps: 75, batch_size: 32, learning_rate: 0.01}
+discriminator: {hidden: 48, steps: 150, batch_size: 32, learning_rate: 0.005, mismatched: 0.5}
+adversarial:
+  steps: 60
+  check_every: 20
+  credit: group
+  group: 8
+  batch_size: 128
+  temperature: 0.6
+  learning_rate: 0.001
 logging: {validations: 2}
