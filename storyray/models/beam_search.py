@@ -90,8 +90,12 @@ def guide(log_probs: Tensor, prior: Tensor, prefixes: Tensor, guidance: float) -
     context. Tokens under a tenth as likely as the best are left alone, or it would favour nonsense.
     Gains are clamped, and tokens in `prefixes` [N, t] lose, or it would keep repeating a rare word.
     """
-    gains = (log_probs - prior).clamp(-_MAX_GAIN, _MAX_GAIN).scatter(1, prefixes, -_MAX_GAIN)
-    plausible = log_probs >= log_probs.amax(1, keepdim=True) + _PLAUSIBLE
-    guided = (log_probs + guidance * gains).masked_fill(~plausible, -torch.inf)
-    plausible_mass = log_probs.masked_fill(~plausible, -torch.inf).logsumexp(1, keepdim=True)
-    return torch.where(plausible, guided.log_softmax(1) + plausible_mass, log_probs)
+    best = log_probs.amax(1, keepdim=True)
+    rows, tokens = (log_probs >= best + _PLAUSIBLE).nonzero(as_tuple=True)  # a few in each row
+    plausible = log_probs[rows, tokens]
+    gains = (plausible - prior[rows, tokens]).clamp(-_MAX_GAIN, _MAX_GAIN)
+    gains = guidance * gains.masked_fill((prefixes[rows] == tokens[:, None]).any(1), -_MAX_GAIN)
+    # The plausible tokens keep their total probability, and share it out anew.
+    masses = torch.stack([plausible, plausible + gains], dim=1).sub(best[rows]).exp()
+    before, after = masses.new_zeros(len(best), 2).index_add_(0, rows, masses).log().T
+    return log_probs.index_put((rows, tokens), plausible + gains + (before - after)[rows])
