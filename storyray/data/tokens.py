@@ -58,6 +58,19 @@ def pad_to_multiple(tokens: Tensor, multiple: int) -> Tensor:
     return F.pad(tokens, (0, -tokens.shape[-1] % multiple), value=PAD)
 
 
+def prefix_owners(tokens: Tensor) -> Tensor:
+    """Returns, for each cell of `tokens` [N, L], the one row that stands for all with its prefix.
+
+    Work on a prefix can then be done once, in the cell whose owner is its own row.
+    """
+    distinct, inverse = tokens.unique(dim=0, return_inverse=True)  # sorted, so prefixes are in runs
+    differs = F.pad((distinct[1:] != distinct[:-1]).cummax(1).values, (0, 0, 1, 0), value=True)
+    rows = torch.arange(len(tokens), device=tokens.device)
+    run_starts = (rows[: len(distinct), None] * differs).cummax(0).values
+    first = rows[: len(distinct)].scatter_reduce(0, inverse, rows, "amin", include_self=False)
+    return first[run_starts[inverse]]
+
+
 def split_sentences(contexts: Tensor) -> Tensor:
     """Splits contexts [B, S] into the words of each sentence, [B, sentences, words]."""
     words = is_word(contexts)

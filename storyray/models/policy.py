@@ -10,11 +10,13 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from storyray.data.tokens import START, previous_tokens
+from storyray.data.tokens import START, prefix_owners, previous_tokens
 from storyray.models.categorical import BLOCK, SampledTokens, inverse_cdf, truncate
 from storyray.models.generator import NEVER, DecoderOutput, Generator
 from storyray.models.hardware import LOG2_E, ROW_MULTIPLE, packed_dense
 from storyray.models.sampled_softmax import SampledVocab
+
+_CACHED_ROWS = 32
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,11 @@ class Policy(nn.Module):
 
         `rng_keys` turn dropout on. A `sampled_vocab` must include every token of the batch.
         """
-        predicted = (endings > START).flatten().nonzero()[:, 0]  # START is given, never predicted
+        cells = sources = torch.arange(endings.numel(), device=endings.device).view_as(endings)
+        if rng_keys is None:  # a context's endings share prefixes, unless dropout tells them apart
+            owners = prefix_owners(torch.cat([contexts, endings], dim=1))[:, contexts.shape[1] :]
+            sources = cells.gather(0, owners)
+        predicted = cells[(endings > START) & (sources == cells)]  # START is given, never predicted
         rows = F.pad(predicted, (0, -len(predicted) % ROW_MULTIPLE))
         decoded = self.generator.teacher_forced(contexts, endings, rng_keys)[rows]
         weight, bias = self.generator.output_layer
@@ -77,7 +83,8 @@ class Policy(nn.Module):
                 targets[:, None],
             )
         padded = log_probs.new_zeros(endings.numel())
-        return padded.index_copy(0, predicted, log_probs[: len(predicted)]).view_as(endings)
+        padded = padded.index_copy(0, predicted, log_probs[: len(predicted)])
+        return F.embedding(sources, padded[:, None])[..., 0]
 
     def without(self, token: int) -> "Policy":
         """Returns a policy with the same generator, in which `token` is always banned."""
@@ -127,7 +134,11 @@ class OutputLayer:
 
 
 def _copy_and_ban(logits: Tensor, copy_tokens: Tensor, copy_logits: Tensor, banned: Tensor) -> None:
-    logits.scatter_add_(1, copy_tokens, copy_logits)
+    if logits.is_cpu:  # where `scatter_add_` would copy all of a bfloat16 array to float32 and back
+        rows = torch.arange(len(logits))[:, None]
+        logits.index_put_((rows, copy_tokens), copy_logits, accumulate=True)
+    else:
+        logits.scatter_add_(1, copy_tokens, copy_logits)
     logits[:, : banned.shape[1]].add_(banned, alpha=NEVER)
 
 
@@ -155,9 +166,11 @@ class _TokenLogProbs(torch.autograd.Function):
         precise = torch.promote_types(logits.dtype, torch.float32)
         target_logits = logits.gather(1, targets).to(precise)
         mass = logits.mul_(LOG2_E).exp2_()
-        total = mass.sum(1, keepdim=True, dtype=precise)
+        tiles = mass.split(_CACHED_ROWS) if mass.is_cpu else [mass]  # a CPU casts before it sums
+        total = torch.cat([tile.sum(1, keepdim=True, dtype=precise) for tile in tiles])
         # After this, mass / -total is d log p / d logits. The division waits for narrower arrays.
-        mass.scatter_(1, targets, (mass.gather(1, targets) - total).to(mass.dtype))
+        at_targets = torch.arange(len(mass), device=mass.device)[:, None], targets
+        mass[at_targets] = (mass[at_targets] - total).to(mass.dtype)
         ctx.save_for_backward(features, weight, copy_tokens, mass, total)
         return (target_logits - total.log())[:, 0]
 

@@ -14,13 +14,16 @@ from storyray.models.hardware import Hardware
 from storyray.models.randomness import derive_seed
 from storyray.rewards.learned import DEFAULT_BASE, Features, LearnedReward
 from storyray.rewards.ratings import RatedEnding
+from storyray.rewards.repetition import REPETITION_FEATURES
 
 log = logging.getLogger(__name__)
 
 MIN_STORIES = 10
 
 _FOLDS = 5
-_PENALTIES = (1e2, 3e2, 1e3, 3e3, 1e4, 3e4, 1e5)
+_PENALTIES = (3e2, 1e3, 3e3, 1e4, 3e4, 1e5)
+_DEPTHS = (0.53, 0.67)  # shares of the model's layers. Lower ones agree less with ratings
+_REPETITION_EMPHASIS = 8  # or the penalty would drown these few features in the hidden states
 _LOG_EVERY_STORIES = 100
 
 
@@ -32,7 +35,7 @@ def fit_reward(
 
     stories = _comparable_stories(ratings)
     depth = loading.load_config(base, loading.CAUSAL).get_text_config().num_hidden_layers
-    layers = sorted({max(1, round(depth * share)) for share in (0.53, 2 / 3)})
+    layers = sorted({max(1, round(depth * share)) for share in _DEPTHS})
     features, inputs = Features(base, layers, Hardware.detect()), []
     for index, (context, endings) in enumerate(stories.items()):
         if index % _LOG_EVERY_STORIES == 0:
@@ -51,26 +54,31 @@ def fit_reward(
 def fit_head(
     inputs: Sequence[Tensor], targets: Sequence[Tensor]
 ) -> tuple[dict[str, Tensor], float]:
+    """Fits each story's ratings [K] from its endings' features [K, F], both less the story's mean.
+
+    Cross-validation over stories chooses the penalty, and gives the correlation that is returned.
+    """
     x, y = (torch.cat([part - part.mean(0) for part in each]) for each in (inputs, targets))
     scale = x.std(0).clamp(min=1e-6)
-    x, y = (x / scale).double(), y.double()
-    fold = torch.cat([torch.full([len(t)], n % _FOLDS) for n, t in enumerate(targets)])
+    scale[-REPETITION_FEATURES:] /= _REPETITION_EMPHASIS
+    x /= scale
+    folds = torch.cat([torch.full([len(t)], n % _FOLDS) for n, t in enumerate(targets)])
+    gram, moments = x.T @ x, x.T @ y
 
-    def solve(rows: Tensor) -> Tensor:
-        left, values, right = torch.linalg.svd(x[rows], full_matrices=False)
-        shrunk = values[:, None] / (values[:, None] ** 2 + torch.tensor(_PENALTIES))
-        weights: Tensor = right.T @ (shrunk * (left.T @ y[rows])[:, None])
-        return weights
+    def solve(gram: Tensor, moments: Tensor, penalty: float) -> Tensor:
+        factor = torch.linalg.cholesky(gram + penalty * torch.eye(len(gram)))
+        return torch.cholesky_solve(moments[:, None], factor)[:, 0]
 
-    predicted = x.new_empty(len(x), len(_PENALTIES))
-    for held_out in range(_FOLDS):
-        predicted[fold == held_out] = x[fold == held_out] @ solve(fold != held_out)
-    best = int((predicted - y[:, None]).square().sum(0).argmin())
-    weight = solve(fold >= 0)[:, best].float() / scale
-    bias = (torch.cat(list(targets)) - torch.cat(list(inputs)) @ weight).mean()
-    return {"weight": weight, "bias": bias}, float(
-        torch.cosine_similarity(predicted[:, best], y, 0)
-    )
+    predicted = x.new_empty(len(_PENALTIES), len(x))
+    for fold in range(_FOLDS):
+        held_out = x[folds == fold]
+        rest = gram - held_out.T @ held_out, moments - held_out.T @ y[folds == fold]
+        for row, penalty in zip(predicted, _PENALTIES, strict=True):
+            row[folds == fold] = held_out @ solve(*rest, penalty)
+    best = int((predicted - y).square().sum(1).argmin())
+    weight = solve(gram, moments, _PENALTIES[best]) / scale
+    bias = torch.cat([t - part @ weight for part, t in zip(inputs, targets, strict=True)]).mean()
+    return {"weight": weight, "bias": bias}, float(torch.cosine_similarity(predicted[best], y, 0))
 
 
 def _comparable_stories(ratings: Sequence[RatedEnding]) -> dict[str, dict[str, float]]:

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from storyray.data.tokenizer import words_of
 
-FEATURES = 9
+REPETITION_FEATURES = 9
 
 
 def repetition_features(context: str, endings: Sequence[str]) -> list[list[float]]:
-    """Returns `FEATURES` numbers for each ending. Frozen hidden states show these only weakly."""
+    """Returns each ending's length, and what it copies and repeats. Hidden states hide these."""
     story = _words(context)
     known = {order: set(_ngrams(story, order)) for order in (1, 2, 3, 4)}
     rows = []

@@ -90,7 +90,7 @@ class AdversarialPhase(EndingPhase):
             self.state["floors"] = floors
             if start == 0:
                 stories = np.linspace(0, len(ctx.splits.train) - 1, WINDOW).astype(int)
-                decoded = self._queue.decode(ctx.splits.train, stories)
+                decoded = self._queue.search(ctx.splits.train, stories, settings.group)
                 floors.start(gather_endings(ctx, decoded, WINDOW))
         own_rewards = ctx.settings.own_rewards
         self.best = BestModelTracker(
@@ -127,7 +127,7 @@ class AdversarialPhase(EndingPhase):
         metrics = self.perplexity(held_out) | self._d_trainer.evaluate(samples)
         if on_beams:  # measure what is trained, which is what `generate` will write
             stories = np.arange(len(held_out.corpus))
-            samples = self._queue.decode(held_out.corpus, stories, scored=own)
+            samples = self._queue.search(held_out.corpus, stories, ctx.settings.decoding.beams, own)
         if split == "validation":
             metrics |= self._validator.measure(self.policy, samples if on_beams else None)
         return metrics | own_reward_metrics(ctx, samples)
@@ -173,8 +173,10 @@ class PolicyGradientTrainer:
             ctx.splits.train, size, ctx.dist, ctx.settings, "policy", policy_version
         )
         batch = repeat_in_groups(batch, settings.group_size)
-        beams = settings.group if settings.credit == "beams" else 0
-        return ScheduledBatch(batch, policy_version, True, settings.effective_rollouts, beams)
+        scheduled = ScheduledBatch(batch, policy_version, scored=True)
+        if settings.credit == "beams":
+            return replace(scheduled, beams=settings.group, kept=settings.group)
+        return replace(scheduled, rollouts=settings.effective_rollouts)
 
     def update(self, batch: Batch, experience: Experience) -> None:
         """Takes `epochs` optimiser steps on a batch of sampled and scored endings."""

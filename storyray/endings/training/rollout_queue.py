@@ -35,7 +35,9 @@ class ScheduledBatch:
     scored: bool = False
     rollouts: int = 0
     beams: int = 0
-    """If not 0, each story fills this many rows of the batch, and gets its best beams in them."""
+    """If not 0, endings come from a search of this width, and not from sampling."""
+    kept: int = 1
+    """Each story fills this many rows of the batch, and gets its best beams in them."""
 
 
 class WeightPublisher:
@@ -89,9 +91,9 @@ class RolloutQueue:
         """Samples endings for this rank's held-out stories, with the same noise at every call."""
         return self._write(held_out.corpus, np.arange(len(held_out.corpus)), scored, beams=0)
 
-    def decode(self, corpus: Corpus, stories: Indices, scored: bool = False) -> Samples:
-        """Finds the endings that `generate` would, for this rank's shard of `stories`."""
-        return self._write(corpus, stories, scored, beams=1)
+    def search(self, corpus: Corpus, stories: Indices, beams: int, scored: bool = False) -> Samples:
+        """Finds the best ending for each of this rank's shard of `stories`, as `generate` does."""
+        return self._write(corpus, stories, scored, beams)
 
     def _write(self, corpus: Corpus, stories: Indices, scored: bool, beams: int) -> Samples:
         ctx, samples = self._ctx, []
@@ -105,18 +107,18 @@ class RolloutQueue:
 
     def _submit(self, scheduled: ScheduledBatch) -> Callable[[], Experience]:
         settings, scorer = self._ctx.settings, self._discriminator if scheduled.scored else None
-        rows = slice(None, None, scheduled.beams or 1)
+        search = settings.decoding.model_copy(update={"beams": scheduled.beams})
         request = RolloutRequest(
-            contexts=scheduled.batch.contexts[rows],
-            rng_keys=scheduled.batch.rng_keys[rows],
+            contexts=scheduled.batch.contexts[:: scheduled.kept],
+            rng_keys=scheduled.batch.rng_keys[:: scheduled.kept],
             length=settings.data.ending_length,
             temperature=settings.adversarial.temperature,
             generator=self._generator.weights(),
             rollouts=scheduled.rollouts,
             discriminator=scorer.weights() if scorer else None,
             stride=settings.adversarial.effective_stride,
-            beams=scheduled.beams,
-            decoding=settings.decoding,
+            search=search if scheduled.beams else None,
+            kept=scheduled.kept,
         )
         return self._workers.submit(request)
 

@@ -52,9 +52,10 @@ class RolloutRequest:
     discriminator: Weights | None = None
     stride: int = 1
     """Completions start after every this many tokens."""
-    beams: int = 0
-    """If not 0, a context gets this many of its best endings by `decoding`, in a row each."""
-    decoding: DecodingSettings = field(default_factory=DecodingSettings)
+    search: DecodingSettings | None = None
+    """Given this, endings come from beam search, and not from sampling."""
+    kept: int = 1
+    """The number of beams that are returned for each context, in a row each."""
 
 
 @dataclass(frozen=True)
@@ -146,10 +147,11 @@ class SamplerWorker(_Worker):
     def sample(self, request: RolloutRequest) -> UnscoredRollouts:
         start = time.perf_counter()
         self._sync_weights(request.generator)
-        if request.beams:
-            width, rules = max(request.beams, request.decoding.beams), request.decoding.rules
-            found = self._engine.search(request.contexts, width, request.length, rules)
-            rows = found[:, : request.beams].flatten(0, 1)
+        if search := request.search:
+            beams = self._engine.search(
+                request.contexts, search.beams, request.length, search.rules
+            )
+            rows = beams[:, : request.kept].flatten(0, 1)
             sampled = Branches(rows[:, None], torch.zeros(rows.shape))
         else:
             sampled = self._engine.sample(  # `sample_rollouts`, in chunks that fit in memory
@@ -183,9 +185,7 @@ class ScorerWorker(_Worker):
         assert request.discriminator is not None
         start, tokens = time.perf_counter(), unscored.branches.tokens
         self._sync_weights(request.discriminator)
-        if request.beams:
-            contexts = request.contexts.repeat_interleave(request.beams, dim=0)
-            request = replace(request, contexts=contexts)
+        request = replace(request, contexts=request.contexts.repeat_interleave(request.kept, dim=0))
         total, ending_scores = torch.zeros(tokens.shape[:2]), {}
         for name, reward in self._rewards.items():
             # A reward of weight 0 is only logged, so it scores the endings and no completions.

@@ -21,6 +21,7 @@ from storyray.data.tokens import (
     is_word,
     join,
     positions_after,
+    prefix_owners,
     previous_tokens,
 )
 from storyray.errors import StoryrayError
@@ -114,8 +115,7 @@ class Transformer(nn.Module):
         distinct, context = contexts.unique_consecutive(dim=0, return_inverse=True)
         inputs = self._inputs(join(distinct, distinct.new_full((len(distinct), 1), START)))
         shared: list[KeyValues] = []
-        row = torch.arange(len(distinct), device=contexts.device)
-        last = self._prefill(inputs, row, 0 * row, inputs.positions[:, -1:], shared)[:, 0]
+        last = self._prefill(inputs, inputs.positions[:, -1:], shared)[:, 0]
         groups = RowGroups.of(len(distinct), context)
         return CachedState(self, TreeKVCache(shared, inputs.lengths, groups, contexts[:, :0]), last)
 
@@ -127,12 +127,7 @@ class Transformer(nn.Module):
         if not self.uses_kv_cache:
             hidden = self._body(input_ids=inputs.ids, use_cache=False).last_hidden_state
             return self.decoded(hidden[torch.arange(len(hidden))[:, None], wanted].flatten(0, 1))
-        # Consecutive rows with the same context share the first one's tokens.
-        row = torch.arange(len(contexts), device=contexts.device)
-        is_first = F.pad((contexts[1:] != contexts[:-1]).any(1), (1, 0), value=True)
-        first = (row * is_first).cummax(0).values
-        hidden = self._prefill(inputs, first, wanted[:, 0] + 1, wanted)
-        return self.decoded(hidden.flatten(0, 1))
+        return self.decoded(self._prefill(inputs, wanted).flatten(0, 1))
 
     @torch.no_grad()
     def prepare_for_inference(self) -> None:
@@ -176,22 +171,17 @@ class Transformer(nn.Module):
         return ModelInputs(ids, positions)
 
     def _prefill(
-        self,
-        inputs: ModelInputs,
-        first: Tensor,
-        shared: Tensor,
-        wanted: Tensor,
-        cache: list[KeyValues] | None = None,
+        self, inputs: ModelInputs, wanted: Tensor, cache: list[KeyValues] | None = None
     ) -> Tensor:
         """Returns the hidden states at the positions `wanted` [N, K], and fills `cache` if given.
 
-        Each row shares its first `shared` [N] tokens with the row `first` [N].
+        A prefix that several rows share is read once.
         """
-        row, column = (torch.arange(size, device=first.device) for size in inputs.ids.shape)
-        borrowed = (column < shared[:, None]) & (first != row)[:, None]
-        owned = (column < inputs.lengths[:, None]) & ~borrowed
-        tokens = owned.flatten().cumsum(0).view_as(owned) - 1
-        tokens = torch.where(borrowed, tokens[first], tokens)
+        row, column = (torch.arange(size, device=wanted.device) for size in inputs.ids.shape)
+        present = column < inputs.lengths[:, None]
+        owners = prefix_owners(inputs.ids.masked_fill(~present, -1))
+        owned = present & (owners == row[:, None])
+        tokens = (owned.flatten().cumsum(0).view_as(owned) - 1).gather(0, owners).clamp(min=0)
         cells = owned.flatten().nonzero()[:, 0]
         layout = PrefillLayout(tokens, cells, cache)
         hidden = self.run(inputs.ids[owned], cells % len(column), layout)

@@ -29,7 +29,7 @@ class KeyValues:
 
 @dataclass(frozen=True)
 class PrefillLayout:
-    """The layout for N whole texts. Texts with the same context share its tokens."""
+    """The layout for N whole texts. Texts with the same prefix share its tokens."""
 
     tokens: Tensor  # [N, L], each cell's index among the M packed tokens
     cells: Tensor  # [M], each packed token's index in the flattened [N, L]

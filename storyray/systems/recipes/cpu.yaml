@@ -2,15 +2,17 @@
 system: endings
 generator: {hidden: 384}
 mle: {steps: 5600, batch_size: 64, learning_rate: 0.004}
-discriminator: {steps: 600, batch_size: 32, mismatched: 0.85}
+discriminator: {steps: 600, batch_size: 32, mismatched: 0.5}
 adversarial:
   steps: 120
   check_every: 40
-  rollouts: 2
-  temperature: 0.9
+  credit: beams
+  group: 10
+  batch_size: 320
   learning_rate: 0.0003
+  kl: 0.15
   teacher_forcing: 0.03
-decoding: {beams: 3, guidance: 0.4, length_penalty: 1.3, no_repeat: 2}
+decoding: {beams: 5, guidance: 0.4, length_penalty: 0.6, no_repeat: 2}
 # Two processes of one thread get more from two cores than one process of two.
 resources: {samplers: {count: 2}, scorers: {count: 2}}
 logging: {validations: 5}
