@@ -104,6 +104,8 @@ class AdversarialSettings(Section):
     """The number of endings in a generator update, over all trainers."""
     learning_rate: float = Field(1e-4, gt=0)
     """The generator's learning rate."""
+    decay: bool = False
+    """Give the generator's rate the warm-up and the decay of `mle.learning_rate`."""
     discriminator_learning_rate: float = Field(3e-4, gt=0)
     """The discriminator's learning rate in this phase."""
     temperature: float = Field(1.0, ge=0.1, le=10)

@@ -2,6 +2,7 @@
 # needs a line here, under its system or under `sweep`.
 endings:
   adversarial.clip: 0.2
+  adversarial.decay: false
   adversarial.epochs: 1
   adversarial.min_length: 0.9
   adversarial.min_variety: 0.95

@@ -48,7 +48,7 @@ from storyray.models.policy import Policy
 from storyray.models.weights import copy_sharing_frozen
 from storyray.training.best_model import BestModelTracker
 from storyray.training.phase import Split
-from storyray.training.train_state import TrainState
+from storyray.training.train_state import TrainState, warmup_stable_decay
 
 _LEAST_SPREAD = 1e-4  # below which advantages are rounding errors, and are not scaled up
 
@@ -108,6 +108,7 @@ class AdversarialPhase(EndingPhase):
         The queue yields each batch of stories with the rollout workers' `Experience` for it.
         """
         settings = self._settings
+        rate_scale = warmup_stable_decay(1, index, self.steps) if settings.decay else 1
         for _ in range(settings.d_steps):
             batch, generated = self._queue.get()
             self._d_trainer.update(batch, generated.endings, settings.discriminator_learning_rate)
@@ -115,7 +116,7 @@ class AdversarialPhase(EndingPhase):
         for _ in range(settings.g_steps):
             version = self._g_weights.version
             batch, experience = self._queue.get(prefetch_to=version + settings.max_lag)
-            self._g_trainer.update(batch, experience)
+            self._g_trainer.update(batch, experience, rate_scale)
             self._g_weights.version += 1
             self._problems.observe(experience)
             self.meter.add("lag", version - experience.version)
@@ -178,7 +179,7 @@ class PolicyGradientTrainer:
             return replace(scheduled, beams=settings.group, kept=settings.group)
         return replace(scheduled, rollouts=settings.effective_rollouts)
 
-    def update(self, batch: Batch, experience: Experience) -> None:
+    def update(self, batch: Batch, experience: Experience, rate_scale: float = 1) -> None:
         """Takes `epochs` optimiser steps on a batch of sampled and scored endings."""
         meter, settings = self._ctx.meter, self._settings
         with meter.timing("generator"):
@@ -189,7 +190,7 @@ class PolicyGradientTrainer:
                     inputs = replace(inputs, log_probs=log_probs, human_log_probs=human)
                 loss = self.objective(inputs, settings)
                 mean_loss = loss.value / settings.batch_size
-                norm = self.train_state.update(mean_loss, settings.learning_rate)
+                norm = self.train_state.update(mean_loss, rate_scale * settings.learning_rate)
                 meter.add("gradient_norm", norm)
                 meter.update(loss.metrics)
         meter.update(experience.reward_metrics())

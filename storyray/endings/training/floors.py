@@ -20,8 +20,10 @@ from storyray.training.meter import Mean
 WINDOW = 512
 """The number of recent stories on whose best endings variety and length are measured."""
 
-_PROPORTIONAL_GAIN = 3.0
-_INTEGRAL_GAIN = 1.5  # in the time that the window takes to turn over
+_LATEST = 128  # of the window. Prices follow these alone, since a longer lag makes them swing
+_FIRST_PRICES = (0.35, 0.05)
+_PROPORTIONAL_GAINS = (2.0, 1.5)
+_INTEGRAL_RATE = 0.5  # of the proportional term, in the time that the window takes to turn over
 _PAID_LENGTH = 1.25  # of the starting mean. Words past it earn nothing, or padding would pay
 
 
@@ -40,47 +42,48 @@ class Floors(nn.Module):
         self._decode = decode
         self.register_buffer("recent", torch.zeros(WINDOW, length, dtype=torch.long))
         self.register_buffer("initial", torch.ones(2))
-        self.register_buffer("integrals", torch.zeros(2))
+        self.register_buffer("integrals", torch.tensor(_FIRST_PRICES))
 
     def start(self, endings: Tensor) -> None:
         """Takes the starting policy's best `endings` [WINDOW, T], which set both floors."""
         self.recent.copy_(endings)
-        self.initial.copy_(self._measure()[1])
+        self.initial.copy_(self._measure(WINDOW)[1])
 
     def bonuses(self, endings: Tensor, best: Tensor) -> tuple[Tensor, dict[str, Mean]]:
         """Returns the bonus of each of `endings` [B, T], and adds `best` to the window.
 
         `best` [N, T] holds the first beam of each of the update's stories, over all trainers.
         """
-        counts, measured = self._measure()
-        shortfall = self._shares - measured / self.initial
-        prices = (self.integrals + _PROPORTIONAL_GAIN * shortfall).clamp(min=0) * (self._shares > 0)
+        counts, measured = self._measure(_LATEST)
+        proportional = torch.tensor(_PROPORTIONAL_GAINS) * (self._shares - measured / self.initial)
+        prices = (self.integrals + proportional).clamp(min=0) * (self._shares > 0)
         paid_length = _PAID_LENGTH * float(self.initial[1])
         earned = [
             # A word's average worth is taken off, so that variety is not had by length alone.
             (
-                _novelty(words, counts) - float(measured[0]) * len(words),
+                _novelty(words, counts, 1) - float(self.initial[0]) * len(words),
                 min(len(words), paid_length),
             )
             for words in self._words(endings)
         ]
-        self.integrals.add_(_INTEGRAL_GAIN * len(best) / WINDOW * shortfall).clamp_(min=0)
+        self.integrals.add_(_INTEGRAL_RATE * len(best) / WINDOW * proportional).clamp_(min=0)
         self.recent.copy_(torch.cat([self.recent, best])[-WINDOW:])
         names = ("variety_share", "length_share", "variety_price", "length_price")
         values = torch.cat([measured / self.initial, prices])
         return torch.tensor(earned) @ prices, dict(zip(names, map(Mean, values), strict=True))
 
-    def _measure(self) -> tuple[Counter[tuple[str, str]], Tensor]:
-        """Returns the window's count of each bigram, and its variety and length."""
+    def _measure(self, latest: int) -> tuple[Counter[tuple[str, str]], Tensor]:
+        """Returns the window's count of each bigram, and the variety and length of its `latest`."""
         endings = self._words(self.recent)
-        counts = Counter(bigram for words in endings for bigram in pairwise(words))
-        length = max(fmean(map(len, endings)), 1)
-        return counts, torch.tensor([max(len(counts), 1) / (WINDOW * length), length])
+        counts = Counter(bigram for words in endings for bigram in set(pairwise(words)))
+        novelty = fmean(_novelty(words, counts, 0) for words in endings[-latest:])
+        length = fmean(map(len, endings[-latest:]))
+        return counts, torch.tensor([novelty / max(length, 1), length]).clamp(min=1 / WINDOW)
 
     def _words(self, endings: Tensor) -> list[list[str]]:
         return [words_of(self._decode(row)) for row in endings.tolist()]
 
 
-def _novelty(words: Sequence[str], counts: Counter[tuple[str, str]]) -> float:
-    """Shares one point for each bigram among all the endings that have it."""
-    return sum(1 / (1 + counts[bigram]) for bigram in dict.fromkeys(pairwise(words)))
+def _novelty(words: Sequence[str], counts: Counter[tuple[str, str]], uncounted: int) -> float:
+    """Shares one point for each bigram among the endings that have it. They sum to distinct-2's."""
+    return sum(1 / (counts[bigram] + uncounted) for bigram in dict.fromkeys(pairwise(words)))

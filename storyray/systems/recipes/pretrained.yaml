@@ -1,5 +1,5 @@
-# A pretrained generator and a pretrained sentence encoder, in 40 minutes on two cores. It needs the
-# `pretrained` extra, and downloads 360 MB.
+# A pretrained generator, trained against the bundled reward, within 90 minutes on two cores. It
+# needs the `pretrained` extra, and downloads 270 MB.
 system: endings
 data: {held_out: 128}
 generator: {pretrained: HuggingFaceTB/SmolLM2-135M, lora_rank: 16}
@@ -11,18 +11,19 @@ mle:
   weight_decay: 0
   without_context: 0.25
   sampled_tokens: 4096
-discriminator:
-  encoder: sentence-transformers/all-MiniLM-L6-v2
-  steps: 70
-  batch_size: 16
-  learning_rate: 0.001
-  mismatched: 0.6
+discriminator: {steps: 160, batch_size: 16, learning_rate: 0.004, mismatched: 0.5}
+rewards:
+  discriminator: {weight: 0.2}
+  quality: {model: quality}
 adversarial:
-  steps: 20
+  steps: 40
+  g_steps: 4
   check_every: 20
-  credit: group
-  batch_size: 32
-  temperature: 0.9
-  learning_rate: 0.0001
-  teacher_forcing: 0.03
+  credit: beams
+  group: 8
+  batch_size: 64
+  learning_rate: 0.0003
+  decay: true
+  kl: 0.1
+decoding: {length_penalty: 0.6}
 logging: {every: 5, validations: 1}
