@@ -72,8 +72,16 @@ class LearnedReward:
         scores = torch.empty(len(endings))
         for context, rows in by_context(contexts):
             features = self.features(context, [endings[row] for row in rows])
-            scores[rows] = features @ self.head["weight"] + self.head["bias"]
+            scores[rows] = predict(self.head, features)
         return scores.tolist()
+
+
+def predict(head: Mapping[str, Tensor], features: Tensor) -> Tensor:
+    """Applies a head to features [N, F]: a linear term, and a hidden layer where it has one."""
+    scores = features @ head["weight"] + head["bias"]
+    if "hidden" not in head:
+        return scores
+    return scores + F.gelu(F.linear(features, head["hidden"], head["hidden_bias"])) @ head["output"]
 
 
 def by_context(contexts: Sequence[str]) -> Iterator[tuple[str, list[Any]]]:

@@ -21,7 +21,7 @@ from storyray.data.tokens import PAD
 from storyray.endings.training.base import EndingPhase, TrainContext
 from storyray.endings.training.batches import Batch, random_batch, repeat_in_groups
 from storyray.endings.training.discriminator import DiscriminatorTrainer
-from storyray.endings.training.floors import WINDOW, Floors
+from storyray.endings.training.floors import Floors
 from storyray.endings.training.policy_loss import (
     Baseline,
     PolicyLossInputs,
@@ -89,9 +89,9 @@ class AdversarialPhase(EndingPhase):
         if (floors := self._g_trainer.floors) is not None:
             self.state["floors"] = floors
             if start == 0:
-                stories = np.linspace(0, len(ctx.splits.train) - 1, WINDOW).astype(int)
+                stories = np.linspace(0, len(ctx.splits.train) - 1, floors.window).astype(int)
                 decoded = self._queue.search(ctx.splits.train, stories, settings.group)
-                floors.start(gather_endings(ctx, decoded, WINDOW))
+                floors.start(gather_endings(ctx, decoded, floors.window))
         own_rewards = ctx.settings.own_rewards
         self.best = BestModelTracker(
             nn.ModuleDict({"generator": policy, "discriminator": discriminator}),

@@ -17,10 +17,8 @@ from storyray.data.tokenizer import words_of
 from storyray.endings.settings import AdversarialSettings
 from storyray.training.meter import Mean
 
-WINDOW = 512
-"""The number of recent stories on whose best endings variety and length are measured."""
-
-_LATEST = 128  # of the window. Prices follow these alone, since a longer lag makes them swing
+_WINDOW_UPDATES, _MAX_WINDOW = 16, 2048
+_LATEST = 0.25  # of the window. Prices follow these alone, since a longer lag makes them swing
 _FIRST_PRICES = (0.35, 0.05)
 _PROPORTIONAL_GAINS = (2.0, 1.5)
 _INTEGRAL_RATE = 0.5  # of the proportional term, in the time that the window takes to turn over
@@ -39,22 +37,24 @@ class Floors(nn.Module):
     ) -> None:
         super().__init__()
         self._shares = torch.tensor([settings.min_variety, settings.min_length])
-        self._decode = decode
-        self.register_buffer("recent", torch.zeros(WINDOW, length, dtype=torch.long))
+        self._decode, stories = decode, settings.batch_size // settings.group
+        self.window = min(_WINDOW_UPDATES * stories, _MAX_WINDOW)
+        """The number of recent stories on whose best endings variety and length are measured."""
+        self.register_buffer("recent", torch.zeros(self.window, length, dtype=torch.long))
         self.register_buffer("initial", torch.ones(2))
         self.register_buffer("integrals", torch.tensor(_FIRST_PRICES))
 
     def start(self, endings: Tensor) -> None:
-        """Takes the starting policy's best `endings` [WINDOW, T], which set both floors."""
+        """Takes the starting policy's best `endings` [window, T], which set both floors."""
         self.recent.copy_(endings)
-        self.initial.copy_(self._measure(WINDOW)[1])
+        self.initial.copy_(self._measure(self.window)[1])
 
     def bonuses(self, endings: Tensor, best: Tensor) -> tuple[Tensor, dict[str, Mean]]:
         """Returns the bonus of each of `endings` [B, T], and adds `best` to the window.
 
         `best` [N, T] holds the first beam of each of the update's stories, over all trainers.
         """
-        counts, measured = self._measure(_LATEST)
+        counts, measured = self._measure(int(_LATEST * self.window))
         proportional = torch.tensor(_PROPORTIONAL_GAINS) * (self._shares - measured / self.initial)
         prices = (self.integrals + proportional).clamp(min=0) * (self._shares > 0)
         paid_length = _PAID_LENGTH * float(self.initial[1])
@@ -66,8 +66,8 @@ class Floors(nn.Module):
             )
             for words in self._words(endings)
         ]
-        self.integrals.add_(_INTEGRAL_RATE * len(best) / WINDOW * proportional).clamp_(min=0)
-        self.recent.copy_(torch.cat([self.recent, best])[-WINDOW:])
+        self.integrals.add_(_INTEGRAL_RATE * len(best) / self.window * proportional).clamp_(min=0)
+        self.recent.copy_(torch.cat([self.recent, best])[-self.window :])
         names = ("variety_share", "length_share", "variety_price", "length_price")
         values = torch.cat([measured / self.initial, prices])
         return torch.tensor(earned) @ prices, dict(zip(names, map(Mean, values), strict=True))
@@ -78,7 +78,7 @@ class Floors(nn.Module):
         counts = Counter(bigram for words in endings for bigram in set(pairwise(words)))
         novelty = fmean(_novelty(words, counts, 0) for words in endings[-latest:])
         length = fmean(map(len, endings[-latest:]))
-        return counts, torch.tensor([novelty / max(length, 1), length]).clamp(min=1 / WINDOW)
+        return counts, torch.tensor([novelty / max(length, 1), length]).clamp(min=1 / self.window)
 
     def _words(self, endings: Tensor) -> list[list[str]]:
         return [words_of(self._decode(row)) for row in endings.tolist()]

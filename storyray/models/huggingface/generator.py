@@ -127,7 +127,8 @@ class Transformer(nn.Module):
         if not self.uses_kv_cache:
             hidden = self._body(input_ids=inputs.ids, use_cache=False).last_hidden_state
             return self.decoded(hidden[torch.arange(len(hidden))[:, None], wanted].flatten(0, 1))
-        return self.decoded(self._prefill(inputs, wanted).flatten(0, 1))
+        groups = F.pad((contexts[1:] != contexts[:-1]).any(1), (1, 0)).cumsum(0)
+        return self.decoded(self._prefill(inputs, wanted, groups=groups).flatten(0, 1))
 
     @torch.no_grad()
     def prepare_for_inference(self) -> None:
@@ -171,11 +172,15 @@ class Transformer(nn.Module):
         return ModelInputs(ids, positions)
 
     def _prefill(
-        self, inputs: ModelInputs, wanted: Tensor, cache: list[KeyValues] | None = None
+        self,
+        inputs: ModelInputs,
+        wanted: Tensor,
+        cache: list[KeyValues] | None = None,
+        groups: Tensor | None = None,
     ) -> Tensor:
         """Returns the hidden states at the positions `wanted` [N, K], and fills `cache` if given.
 
-        A prefix that several rows share is read once.
+        A prefix that several rows share is read once. `groups` [N] numbers the rows' contexts.
         """
         row, column = (torch.arange(size, device=wanted.device) for size in inputs.ids.shape)
         present = column < inputs.lengths[:, None]
@@ -184,6 +189,8 @@ class Transformer(nn.Module):
         tokens = (owned.flatten().cumsum(0).view_as(owned) - 1).gather(0, owners).clamp(min=0)
         cells = owned.flatten().nonzero()[:, 0]
         layout = PrefillLayout(tokens, cells, cache)
+        if groups is not None:
+            layout = layout.merged(groups, inputs.lengths)
         hidden = self.run(inputs.ids[owned], cells % len(column), layout)
         return F.embedding(tokens.gather(1, wanted), hidden)
 

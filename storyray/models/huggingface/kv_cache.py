@@ -34,6 +34,33 @@ class PrefillLayout:
     tokens: Tensor  # [N, L], each cell's index among the M packed tokens
     cells: Tensor  # [M], each packed token's index in the flattened [N, L]
     cache: list[KeyValues] | None = None  # if given, each layer appends its keys and values
+    distances: Tensor | None = None
+    """[N, L, L]: how far back in a query's text each key is, or below 0 if it is not in that text.
+    None means that each row is one text."""
+
+    def merged(self, groups: Tensor, lengths: Tensor) -> "PrefillLayout":
+        """Makes each group of texts one row, if attention is cheaper so. `groups` [N] ascend.
+
+        A context's endings then attend to one copy of it, and not to a copy each.
+        """
+        packed, columns = len(self.cells), torch.arange(self.tokens.shape[1]).to(lengths)
+        in_text = self.tokens.gather(1, torch.minimum(columns, lengths[:, None] - 1))
+        members, member = (groups[:, None] * packed + in_text).unique(return_inverse=True)
+        rows = RowGroups.of(int(groups[-1]) + 1, members // packed)
+        if rows.contexts * rows.width**2 >= self.tokens.numel() * len(columns) / 2:
+            return self
+        assert rows.slots is not None
+        slots, present = rows.slots[member], columns < lengths[:, None]
+        query, key = (slots[:, :, None], slots[:, None] % rows.width)
+        seen = present[:, :, None] & (columns[:, None] >= columns)
+        distances = torch.eye(rows.width).to(lengths).repeat(rows.contexts, 1) - 1
+        query, key, back = torch.broadcast_tensors(query, key, columns[:, None] - columns)
+        distances[query[seen], key[seen]] = back[seen]
+        cells, distances = (
+            slots.flatten()[self.cells],
+            distances.view(rows.contexts, rows.width, -1),
+        )
+        return PrefillLayout(rows.grid(members % packed), cells, None, distances)
 
     def attend(self, *parts: Tensor, scale: float, window: int | None) -> Tensor:
         """Returns causal attention's output for queries, keys and values, each [M, heads, D]."""
@@ -46,12 +73,23 @@ class PrefillLayout:
         if self.cache is not None:
             self.cache.append(KeyValues(keys.contiguous(), values.contiguous()))
         visible, length = None, self.tokens.shape[1]
-        if window is not None and window < length:
+        if self.distances is not None:
+            visible = ((self.distances >= 0) & (self.distances < (window or length)))[:, None]
+        elif window is not None and window < length:
             visible = queries.new_ones(length, length, dtype=torch.bool).tril().triu(1 - window)
-        output = F.scaled_dot_product_attention(
-            queries, keys, values, visible, is_causal=visible is None, scale=scale, enable_gqa=True
-        )
-        return output.transpose(1, 2).flatten(0, 1).index_select(0, self.cells)
+        # A CPU's bfloat16 kernel is several times slower than its float32 one.
+        grid = [part.float() if part.is_cpu else part for part in (queries, keys, values)]
+        with torch.autocast("cpu", enabled=False):
+            output = F.scaled_dot_product_attention(
+                grid[0],
+                grid[1],
+                grid[2],
+                visible,
+                is_causal=visible is None,
+                scale=scale,
+                enable_gqa=True,
+            )
+        return output.transpose(1, 2).flatten(0, 1).index_select(0, self.cells).to(values.dtype)
 
 
 @dataclass(frozen=True)
