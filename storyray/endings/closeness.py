@@ -39,6 +39,12 @@ def unit_vectors(space: Space, texts: Sequence[str]) -> Vectors:
     return unit
 
 
+def new_word_vectors(space: Space, endings: Sequence[str], contexts: Sequence[str]) -> Vectors:
+    """Embeds the words of each ending that its context lacks, as unit vectors."""
+    words = map(_new_words, map(words_of, endings), map(words_of, contexts))
+    return unit_vectors(space, [*map(" ".join, words)])
+
+
 def closeness(space: Space, endings: Sequence[str], stories: Stories) -> Estimate:
     """Measures how well `endings` predict what the human endings of `stories` add to a context.
 

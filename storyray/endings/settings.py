@@ -124,6 +124,10 @@ class AdversarialSettings(Section):
     """The weight of maximum likelihood on the batch's human endings."""
     kl: float = Field(0.05, ge=0)
     """The weight of the KL divergence from the maximum-likelihood generator."""
+    closeness: float = Field(0.0, ge=0)
+    """With credit=group or beams, the weight of a reward for being like the human ending."""
+    fluency: float = Field(0.0, ge=0)
+    """With credit=group or beams, the weight of the MLE model's log p(ending) as a reward."""
     min_variety: float = Field(0.95, ge=0, le=2)
     """With credit=beams, the share of the MLE model's distinct-2 that training holds on to."""
     min_length: float = Field(0.9, ge=0, le=1.2)
@@ -253,8 +257,8 @@ class EndingSettings(Settings):
         credit, encoder = self.adversarial.credit, self.discriminator.encoder
         floors, rollouts = ["min_variety", "min_length"], ["rollouts", "stride", "baseline"]
         keys = {
-            "token": ["stride", "group", *floors],
-            "stride": ["group", *floors],
+            "token": ["stride", "group", "closeness", "fluency", *floors],
+            "stride": ["group", "closeness", "fluency", *floors],
             "group": [*rollouts, *floors],
             "beams": [*rollouts, "clip", "max_importance"],
         }[credit]
@@ -289,10 +293,12 @@ class EndingSettings(Settings):
     def _parts_agree(self) -> Self:
         if self.mle.every_sentence and not (self.generator.shared or self.generator.pretrained):
             raise ValueError("mle.every_sentence needs generator.shared. Set both or neither")
-        if self.decoding.guidance and not self.mle.without_context:
+        fluency = self.adversarial.fluency and self.adversarial.group_size > 1
+        needs = {"decoding.guidance": self.decoding.guidance, "adversarial.fluency": fluency}
+        if not self.mle.without_context and (keys := [key for key in needs if needs[key]]):
             raise ValueError(
-                "decoding.guidance needs p(ending), which mle.without_context=0 never teaches. "
-                "Raise that, or set decoding.guidance=0"
+                f"{keys[0]} needs p(ending), which mle.without_context=0 never teaches. "
+                f"Raise that, or set {' and '.join(f'{key}=0' for key in keys)}"
             )
         return self
 

@@ -2,8 +2,10 @@
 # needs a line here, under its system or under `sweep`.
 endings:
   adversarial.clip: 0.2
+  adversarial.closeness: 0
   adversarial.decay: false
   adversarial.epochs: 1
+  adversarial.fluency: 0
   adversarial.min_length: 0.9
   adversarial.min_variety: 0.95
   adversarial.normalize: false

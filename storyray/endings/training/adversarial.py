@@ -20,6 +20,7 @@ from torch import Tensor, nn
 from storyray.data.tokens import PAD
 from storyray.endings.training.base import EndingPhase, TrainContext
 from storyray.endings.training.batches import Batch, random_batch, repeat_in_groups
+from storyray.endings.training.corpus_rewards import closeness_rewards, fluency_rewards
 from storyray.endings.training.discriminator import DiscriminatorTrainer
 from storyray.endings.training.floors import Floors
 from storyray.endings.training.policy_loss import (
@@ -116,6 +117,7 @@ class AdversarialPhase(EndingPhase):
         for _ in range(settings.g_steps):
             version = self._g_weights.version
             batch, experience = self._queue.get(prefetch_to=version + settings.max_lag)
+            experience = self._with_corpus_rewards(batch, experience)
             self._g_trainer.update(batch, experience, rate_scale)
             self._g_weights.version += 1
             self._problems.observe(experience)
@@ -148,6 +150,20 @@ class AdversarialPhase(EndingPhase):
             for version in range(first_version, first_version + settings.g_steps):
                 yield self._g_trainer.schedule(version)
 
+    def _with_corpus_rewards(self, batch: Batch, experience: Experience) -> Experience:
+        """Adds the rewards that need the human ending or the MLE model, which scorers lack."""
+        ctx, settings, endings = self._ctx, self._settings, experience.endings
+        if settings.group_size > 1 and settings.closeness:
+            scores = closeness_rewards(ctx, self._validator.space, batch, endings)
+            self.meter.add("closeness_reward", scores.sum(), len(scores))
+            experience = experience.plus(settings.closeness * scores)
+        if settings.group_size > 1 and settings.fluency:
+            assert self._g_trainer.ref_policy is not None
+            scores = fluency_rewards(ctx, self._g_trainer.ref_policy, batch, endings)
+            self.meter.add("fluency_reward", scores.sum(), len(scores))
+            experience = experience.plus(settings.fluency * scores)
+        return experience
+
     def _republish(self) -> None:
         self._g_weights.version += 1
         self._d_weights.version += 1
@@ -161,7 +177,8 @@ class PolicyGradientTrainer:
         self._settings = settings = ctx.settings.adversarial
         length, from_prefix = ctx.settings.data.ending_length, settings.baseline == "prefix"
         self.baseline = Baseline(length, from_prefix, settings.effective_stride).to(self._device)
-        self._ref_policy = copy_sharing_frozen(policy.to(self._device)) if settings.kl else None
+        needed = settings.kl or settings.fluency
+        self.ref_policy = copy_sharing_frozen(policy.to(self._device)) if needed else None
         self.train_state, on_beams = TrainState(policy, ctx.dist), settings.credit == "beams"
         self.floors = Floors(settings, length, ctx.tokenizer.decode) if on_beams else None
         self.objective = regression_loss if on_beams else policy_loss
@@ -222,10 +239,10 @@ class PolicyGradientTrainer:
         """Runs the forward passes of a batch's first epoch. It changes no state."""
         settings, device, ref_log_probs = self._settings, self._device, None
         log_probs, human_log_probs = self._log_probs(batch, experience)
-        if self._ref_policy is not None:
+        if self.ref_policy is not None:
             contexts, endings = batch.contexts.to(device), experience.endings.to(device)
             with self._ctx.hardware.autocast(), torch.no_grad():
-                ref_log_probs = self._ref_policy(contexts, endings, settings.temperature)
+                ref_log_probs = self.ref_policy(contexts, endings, settings.temperature)
         return PolicyLossInputs(
             log_probs=log_probs,
             old_log_probs=log_probs.detach(),

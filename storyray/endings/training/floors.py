@@ -19,8 +19,8 @@ from storyray.training.meter import Mean
 
 _WINDOW_UPDATES, _MAX_WINDOW = 16, 2048
 _LATEST = 0.25  # of the window. Prices follow these alone, since a longer lag makes them swing
-_FIRST_PRICES = (0.35, 0.05)
-_PROPORTIONAL_GAINS = (2.0, 1.5)
+_FIRST_PRICES = (0.35, 0.1)
+_PROPORTIONAL_GAINS = (2.0, 2.0)
 _INTEGRAL_RATE = 0.5  # of the proportional term, in the time that the window takes to turn over
 _PAID_LENGTH = 1.25  # of the starting mean. Words past it earn nothing, or padding would pay
 

@@ -76,6 +76,11 @@ class Experience:
     def mask(self) -> Tensor:
         return self.endings != PAD
 
+    def plus(self, scores: Tensor) -> "Experience":
+        """Adds a score of each whole ending [B] to the rewards of its tokens."""
+        assert self.rewards is not None
+        return replace(self, rewards=self.rewards + scores[:, None] * self.mask)
+
     def reward_metrics(self) -> dict[str, Mean]:
         assert self.rewards is not None
         final = self.rewards.gather(1, self.mask.sum(1, keepdim=True) - 1)

@@ -30,7 +30,7 @@ class Validator:
     """Measures the text of a policy's endings to the validation stories."""
 
     def __init__(self, ctx: TrainContext, space: WordSpace, metric_version: int) -> None:
-        self._ctx, self._space = ctx, space
+        self._ctx, self.space = ctx, space
         self._closeness = closeness_v1 if metric_version == 1 else closeness
 
     def measure(self, policy: Policy, decoded: Samples | None) -> dict[str, float]:
@@ -44,7 +44,7 @@ class Validator:
         if ctx.dist.is_main:
             rows = self._greedy(policy.without(UNKNOWN)) if tokens is None else tokens.tolist()
             endings = list(map(ctx.tokenizer.decode, rows))
-            score = self._closeness(self._space, endings, stories)
+            score = self._closeness(self.space, endings, stories)
             sizes = distinct(endings, 2).value, length(endings).value
             values += values.new_tensor([*sizes, score.value, score.high])
         names = ("distinct_2", "words", "closeness", "closeness_high")

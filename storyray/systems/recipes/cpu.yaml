@@ -4,13 +4,16 @@ generator: {hidden: 384}
 mle: {steps: 5600, batch_size: 64, learning_rate: 0.004}
 discriminator: {steps: 600, batch_size: 32, mismatched: 0.5}
 adversarial:
-  steps: 120
-  check_every: 40
+  steps: 180
+  check_every: 60
   credit: beams
-  group: 10
-  batch_size: 320
+  group: 8
+  batch_size: 256
   learning_rate: 0.0003
-  kl: 0.15
+  decay: true
+  closeness: 1
+  fluency: 0.03
+  kl: 0.1
   teacher_forcing: 0.03
 decoding: {beams: 5, guidance: 0.4, length_penalty: 0.6, no_repeat: 2}
 # Two processes of one thread get more from two cores than one process of two.
