@@ -5,4 +5,4 @@ rewards:
   mood:
     classifier: distilbert/distilbert-base-uncased-finetuned-sst-2-english
     label: POSITIVE
-adversarial: {steps: 50, check_every: 50, credit: group, batch_size: 64, kl: 0.02}
+adversarial: {steps: 60, check_every: 30, closeness: 0, fluency: 0}

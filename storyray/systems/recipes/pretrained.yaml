@@ -13,17 +13,18 @@ mle:
   sampled_tokens: 4096
 discriminator: {steps: 160, batch_size: 16, learning_rate: 0.004, mismatched: 0.5}
 rewards:
-  discriminator: {weight: 0.2}
+  discriminator: {weight: 0.1}
   quality: {model: quality}
 adversarial:
-  steps: 40
+  steps: 20
   g_steps: 4
-  check_every: 20
+  check_every: 10
   credit: beams
   group: 8
-  batch_size: 64
+  batch_size: 128
   learning_rate: 0.0003
   decay: true
   kl: 0.1
+  teacher_forcing: 0.03
 decoding: {length_penalty: 0.6}
 logging: {every: 5, validations: 1}

@@ -1,0 +1,7 @@
+# `cpu`, trained against the bundled reward, which was fitted to model-labelled ratings. It needs the
+# `pretrained` extra, and downloads 270 MB. `--from` a `cpu` run takes over its pre-training.
+extends: cpu
+rewards:
+  discriminator: {weight: 0.1}
+  quality: {model: quality}
+adversarial: {steps: 180, check_every: 90, epochs: 2, closeness: 0, fluency: 0}
