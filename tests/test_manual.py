@@ -77,8 +77,10 @@ def reader(tmp_path, hub, monkeypatch):
             "generator.pretrained": wanted.generator.pretrained and str(hub / "llama"),
             "discriminator.encoder": wanted.discriminator.encoder and str(hub / "bert"),
         }
-        for name in (name for name, each in wanted.rewards.items() if each.classifier):
+        downloads = (n for n, r in wanted.rewards.items() if r.classifier or r.model == "quality")
+        for name in downloads:
             stand_ins[f"rewards.{name}"] = {
+                "model": None,
                 "classifier": str(hub / "distilbert"),
                 "label": "LABEL_1",
             }

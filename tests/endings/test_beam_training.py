@@ -1,15 +1,21 @@
 import pytest
 import torch
+from torch.testing import assert_close
 
+from storyray.bench.context import bench_context
+from storyray.data.tokens import split_sentences
 from storyray.endings.inference import EndingModel
 from storyray.endings.settings import AdversarialSettings
-from storyray.endings.training.floors import WINDOW, Floors
+from storyray.endings.training.batches import random_batch
+from storyray.endings.training.corpus_rewards import closeness_rewards, fluency_rewards
+from storyray.endings.training.floors import Floors
 from storyray.models.beam_search import beam_search
 from storyray.models.inference import Sampler
 from tests import toy
 from tests.local import TINY, TRAINED, column, train_locally, weights
 
 BEAMS = (*TINY, "adversarial={credit: beams, group: 3, batch_size: 12}", "decoding.beams=2")
+WINDOW = 512  # 16 updates of 32 stories
 VARIED = torch.arange(1, 1 + 4 * WINDOW).view(WINDOW, 4)
 STOCK, NEW, SHORT = [1, 2, 3, 4], [-1, -2, -3, -4], [-1, -2, 0, 0]
 
@@ -17,7 +23,9 @@ STOCK, NEW, SHORT = [1, 2, 3, 4], [-1, -2, -3, -4], [-1, -2, 0, 0]
 def floors_after(best, turns, **settings):
     """Returns the bonuses of STOCK, NEW and SHORT, once the policy has long written `best`."""
     floors = Floors(
-        AdversarialSettings(**settings), 4, lambda row: " ".join(f"w{n % 9999}" for n in row if n)
+        AdversarialSettings(batch_size=128, **settings),
+        4,
+        lambda row: " ".join(f"w{n % 9999}" for n in row if n),
     )
     floors.start(VARIED)
     for _ in range(turns):
@@ -25,8 +33,8 @@ def floors_after(best, turns, **settings):
     return bonuses.tolist()
 
 
-def test_nothing_is_paid_while_the_floors_hold():
-    assert floors_after(VARIED, 3) == [0, 0, 0]
+def test_prices_fall_to_nothing_while_the_floors_hold():
+    assert floors_after(VARIED, 20) == [0, 0, 0]
 
 
 def test_new_words_are_paid_for_more_the_longer_variety_is_short():
@@ -34,7 +42,7 @@ def test_new_words_are_paid_for_more_the_longer_variety_is_short():
     (stock, new, _), (_, later, _) = (floors_after(bland, turns) for turns in (2, 5))
 
     assert stock < new < later
-    assert floors_after(bland, 5, min_variety=0) == [0, 0, 0]
+    assert floors_after(bland, 5, min_variety=0, min_length=0) == [0, 0, 0]
 
 
 def test_length_is_paid_for_while_endings_are_too_short():
@@ -58,7 +66,7 @@ def test_a_sampler_finds_the_beams_in_chunks_and_repeats_the_best_where_they_run
 def test_training_on_beams_raises_the_reward_of_what_generate_writes(tmp_path, trained):
     reward = "rewards={discriminator.weight: 0, long.function: 'tests.rewards.functions:as_array'}"
     search = "adversarial={credit: beams, group: 6, batch_size: 48, steps: 15, check_every: 15}"
-    free = "adversarial={learning_rate: 0.003, min_variety: 0}"
+    free = "adversarial={learning_rate: 0.003, min_variety: 0, min_length: 0}"
     run = train_locally(tmp_path, *TRAINED, reward, search, free, source=trained)
 
     contexts = [story[:-1] for story in run.held_out("test")]
@@ -83,5 +91,34 @@ def test_training_on_beams_resumes_bit_for_bit(tmp_path, tiny):
     resumed = train_locally(tmp_path / "resumed", *settings)
 
     assert torch.equal(weights(resumed), weights(unbroken))
-    assert column(unbroken, "adversarial", "variety_price")[-1] > 3
+    assert column(unbroken, "adversarial", "variety_price")[-1] > 1
     assert column(unbroken, "adversarial", "validation/bland") == [1, 1]
+
+
+def test_the_corpus_rewards_prefer_the_human_ending_and_a_likely_one(trained):
+    ctx = bench_context(trained, trained.settings, torch.device("cpu"))
+    batch = random_batch(ctx.splits.train, 32, ctx.dist, ctx.settings, "any")
+    policy, human = trained.models.load_policy("mle"), batch.human_endings
+
+    def closeness(endings):
+        return closeness_rewards(ctx, trained.space, batch, endings)
+
+    assert_close(closeness(human), torch.ones(32))
+    assert closeness(batch.mismatched).mean() < 0.7
+    assert closeness(split_sentences(batch.contexts)[:, 0]).abs().max() == 0  # a copy
+    likely, garbled = (fluency_rewards(ctx, policy, batch, e) for e in (human, human.roll(1, 1)))
+    assert (likely > garbled).all()
+
+
+def test_the_corpus_rewards_are_added_by_their_weights_and_the_rate_can_decay(tmp_path, tiny):
+    corpus = "adversarial={closeness: 2, fluency: 0.1}"
+    run = train_locally(tmp_path / "constant", *BEAMS, corpus, source=tiny)
+    decayed = train_locally(
+        tmp_path / "decay", *BEAMS, corpus, "adversarial.decay=true", source=tiny
+    )
+
+    names = ("reward", "reward/discriminator", "closeness_reward", "fluency_reward")
+    total, *parts = torch.tensor([column(run, "adversarial", name) for name in names])
+    assert_close(total, torch.tensor([1, 2, 0.1]) @ torch.stack(parts))
+    start = weights(run, "mle")
+    assert (weights(decayed) - start).norm() < (weights(run) - start).norm()

@@ -8,6 +8,9 @@ import torch
 import transformers
 from tokenizers import BertWordPieceTokenizer, ByteLevelBPETokenizer
 
+from storyray.models.hardware import Hardware
+from storyray.rewards.learned import Features, LearnedReward
+
 SMOLLM2_135M = {
     "vocab_size": 49152,
     "hidden_size": 576,
@@ -83,3 +86,11 @@ def _save(folder, architecture, config, learner, **marks):
     model = architecture(config)
     model.save_pretrained(folder)
     return model.num_parameters()
+
+
+def save_reward(folder, base):
+    """A learned reward with a random head, on the first layer of `base`."""
+    features = Features(str(base), [1], Hardware.detect("cpu"))
+    weight = torch.randn(features("A story.", ["Its end."]).shape[1])
+    folder.mkdir()
+    LearnedReward(features, {"weight": weight / 100, "bias": torch.zeros(())}).save(folder)

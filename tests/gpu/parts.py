@@ -24,8 +24,7 @@ from tests.gpu.runner import ROOT, kill
 
 ROLES = ("trainer", "sampler", "scorer")
 RECIPES = {"lstm": "gpu", "transformer": "pretrained-gpu", "resume": "smoke"}
-# The recipes' own widths and batches, for fewer steps. The LSTM's endings are short because a
-# sampler's CUDA graph grows with the square of their length, and all four parts share 24 GB.
+# The recipes' own widths and batches, for fewer steps. All four parts share 24 GB.
 SETTINGS = {
     "lstm": "data.max_ending_tokens=16 mle.steps=100 discriminator.steps=20 adversarial.steps=20",
     "transformer": "data.max_ending_tokens=24 mle.steps=30 discriminator.steps=5 "
@@ -35,7 +34,7 @@ SETTINGS = {
 }
 REHEARSAL_SIZES = (
     "mle.steps=20 mle.batch_size=16 discriminator.steps=2 discriminator.batch_size=4 "
-    "adversarial.batch_size=4 data.held_out=8"
+    "adversarial.batch_size=8 data.held_out=8"
 )
 REHEARSAL_SETTINGS = {
     "lstm": f"{REHEARSAL_SIZES} adversarial.steps=3 tokenizer.size=512 generator.embedding=32 "
@@ -65,6 +64,8 @@ class Setup:
         # The runs go side by side, and each would otherwise take every core.
         settings += [f"resources.{role}s.threads=1" for role in ROLES]
         settings += ["resources.max_failures=0", *SETTINGS[name].split()]
+        if name != "resume":  # the bundled reward would need a download
+            settings.append(f"rewards.quality.model={self.work / 'reward'}")
         if name == "transformer":
             settings.append(f"generator.pretrained={self.work / 'generator'}")
             settings.append(f"discriminator.encoder={self.work / 'encoder'}")
@@ -85,6 +86,7 @@ def make_inputs(setup):
     shapes = (inputs.TINY, inputs.TINY) if small else (inputs.SMOLLM2_135M, inputs.MINILM_L6)
     generator = inputs.save_generator(setup.work / "generator", words, shapes[0])
     encoder = inputs.save_encoder(setup.work / "encoder", words, shapes[1])
+    inputs.save_reward(setup.work / "reward", setup.work / "generator")
     print(f"a generator of {generator:,} random weights, and an encoder of {encoder:,}")
 
 
