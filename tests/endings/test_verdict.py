@@ -38,7 +38,7 @@ def entry(*overrides, seed=0, judge="a judge", kept=10, stories=(400, 400), rewa
     """`reward` is how far the reward `own` moved, if the overrides name it. Its margin is 0.1."""
     own = {"_before": 1, "": 1 + reward, "_high": 1.1 + reward}
     run = SimpleNamespace(
-        settings=load_settings("cpu", [f"seed={seed}", *overrides]),
+        settings=load_settings("cpu", [f"seed={seed}", "adversarial.closeness=0", *overrides]),
         record={"data": {"sha256": "stories"}},
         data_rules=2,
         results={"adversarial": {"kept_step": kept} | {f"reward/own{k}": own[k] for k in own}},
@@ -70,6 +70,7 @@ def compare(entries):
         ([entry(coherence=0.5), entry(CONTROL)], "yes", "shuffled-reward control is +0.50"),
         ([entry(coherence=0.5), entry(CONTROL, coherence=0.45)], "unclear", "cannot be credited"),
         ([entry(CONTROL, coherence=0.5)], "unclear", "This is a control"),
+        ([entry("adversarial.closeness=1", judge=None, closeness=9)], "unclear", "rewarded for"),
         ([entry(kept=0)], "no", "the MLE model was kept"),
         ([entry(coherence=9, stories=(1, 1))], "unclear", "1 held out for test, and it takes 30"),
         ([entry(coherence=9, stories=(400, 29))], "unclear", "Too few stories to tell: 29 seen"),

@@ -50,6 +50,9 @@ def decide(comparison: Comparison) -> Verdict:
     if comparison.is_judged:
         return _decide_by(key, comparison)
     verdict = _rewards_against_closeness(comparison) or _decide_by(key, comparison)
+    trained = runs[0][0].settings.adversarial
+    if verdict.helped == "yes" and trained.closeness and trained.group_size > 1:
+        verdict = Verdict("unclear", f"{verdict.sentence} But it was rewarded for closeness.")
     return Verdict(verdict.helped, f"{verdict.sentence} {_NO_JUDGE}")
 
 
