@@ -10,8 +10,6 @@ from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
 
-import yaml
-
 from storyray.errors import StoryrayError
 from storyray.storage import StoragePath
 
@@ -37,6 +35,8 @@ def bundled_folder(today: Path, run_format: int) -> Path:
 @cache
 def earlier_values(kind: str, run_format: int) -> Mapping[str, Any]:
     """Returns an earlier format's value for each setting of a system, or of a `sweep`."""
+    import yaml  # not above, since `bench/rollouts.py` opens runs on hosts that lack it
+
     files = (_folder(run_format) / name for name in ("defaults.yaml", "added.yaml"))
     defaults, added = (yaml.safe_load(file.read_bytes())[kind] or {} for file in files)
     return {**defaults, **added}

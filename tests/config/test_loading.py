@@ -120,7 +120,7 @@ def test_null_takes_a_reward_away():
 
 
 def test_a_setting_that_others_leave_idle_is_pointed_out(caplog):
-    load_settings("cpu", ["adversarial.rollouts=4"])
+    load_settings("paper", ["adversarial.rollouts=4"])
     assert not caplog.text
     load_settings("pretrained", ["adversarial={rollouts: 4}"])
-    assert "adversarial.rollouts has no effect, since adversarial.credit is group" in caplog.text
+    assert "adversarial.rollouts has no effect, since adversarial.credit is beams" in caplog.text

@@ -39,9 +39,9 @@ def test_prices_fall_to_nothing_while_the_floors_hold():
 
 def test_new_words_are_paid_for_more_the_longer_variety_is_short():
     bland = torch.tensor([STOCK] * WINDOW)
-    (stock, new, _), (_, later, _) = (floors_after(bland, turns) for turns in (2, 5))
+    (stock, new, _), (stock_later, new_later, _) = (floors_after(bland, turns) for turns in (2, 5))
 
-    assert stock < new < later
+    assert 0 < new - stock < new_later - stock_later
     assert floors_after(bland, 5, min_variety=0, min_length=0) == [0, 0, 0]
 
 

@@ -246,7 +246,7 @@ def test_a_story_cannot_leave_its_place_in_the_prompt(tmp_path, server):
     assert not set("<[") & set(request["messages"][0]["content"])
 
 
-def test_ctrl_c_keeps_the_replies_that_are_on_their_way(study, server):
+def test_ctrl_c_keeps_the_replies_that_are_on_their_way(study, server, request):
     def respond(request, number):
         if number == 5:
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
@@ -254,6 +254,8 @@ def test_ctrl_c_keeps_the_replies_that_are_on_their_way(study, server):
         return by_rule(request)
 
     server.respond = respond
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     with pytest.raises(KeyboardInterrupt):
         rate_study(study, server.url, "judge")
     server.respond = by_rule

@@ -56,7 +56,7 @@ def test_overrides_reach_the_sweep_or_its_recipe_and_fix_what_they_name(tmp_path
         ("adversarial.baseline: {low: 0, high: 1}", "search=optuna", "not a number"),
         (
             "adversarial: {reward_scale: [1, 2], teacher_forcing: [0, 1]}",
-            "seed=0",
+            "adversarial.kl=0",
             "Adam would cancel",
         ),
         ("data.held_out: [5, 9]", "seed=0", "scored on the same stories"),
@@ -81,7 +81,7 @@ def test_a_reward_whose_scale_is_swept_cannot_be_the_metric():
 
 def test_a_setting_that_would_change_no_trial_is_not_swept(tmp_path):
     with pytest.raises(StoryrayError, match=r"adversarial\.rollouts would change no trial"):
-        load_sweep("rollouts", ["recipe=pretrained"])
+        load_sweep("rollouts", ["adversarial.credit=group"])
     space = "{adversarial.rollouts: [2, 4], adversarial.credit: [token, group]}"
     (tmp_path / "both.yaml").write_text(f"{{recipe: pretrained, space: {space}}}")
     assert load_sweep(tmp_path / "both.yaml").trials == 4
