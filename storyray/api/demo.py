@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import fmean
 
 from storyray.api.evaluate import report
 from storyray.api.train import train
@@ -14,7 +15,6 @@ from storyray.data.sample import right_endings
 from storyray.endings.inference import Completion, EndingModel
 from storyray.endings.model_store import STAGES, Stage
 from storyray.endings.run import EndingRun
-from storyray.evaluation.estimates import Estimate
 from storyray.storage import StoragePath
 from storyray.systems.local_training import train_in_process
 from storyray.systems.opening import open_for_training
@@ -29,7 +29,7 @@ class Demo:
     completions: dict[Stage, list[Completion]]
     """Each stage's endings for the first few test stories."""
     report: StoragePath
-    right: dict[str, Estimate]
+    right: dict[str, float]
     """The share of right endings to the test stories: `mle`, `adversarial` and `control`."""
 
 
@@ -46,10 +46,8 @@ def demo(
     completions = {stage: list(models[stage].complete(contexts[:3])) for stage in STAGES}
     models["control"], allowed = _control(run), right_endings()
     right = {
-        name: Estimate.share(
-            [e in allowed[c] for c, e in zip(contexts, m.write(contexts), strict=True)]
-        )
-        for name, m in models.items()
+        name: fmean(e in allowed[c] for c, e in zip(contexts, model.write(contexts), strict=True))
+        for name, model in models.items()
     }
     return Demo(run, completions, report(run.path), right)
 

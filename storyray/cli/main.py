@@ -83,7 +83,7 @@ def demo(
             print(f"  {stage + ':':12} {completion.endings[0].text}")
     print("\nEndings to unseen stories that have the right name, thing and outcome:")
     for name, share in result.right.items():
-        print(f"  {name + ':':12} {share.value:.0%} ({share.low:.0%} to {share.high:.0%})")
+        print(f"  {name + ':':12} {share:.0%}")
     print(f"\nThe run is in {out}. A grammar generated its stories, so it says nothing of quality.")
     print(f"Its report is {result.report}")
 

@@ -70,7 +70,6 @@ def compare(entries):
         ([entry(coherence=0.5), entry(CONTROL)], "yes", "shuffled-reward control is +0.50"),
         ([entry(coherence=0.5), entry(CONTROL, coherence=0.45)], "unclear", "cannot be credited"),
         ([entry(CONTROL, coherence=0.5)], "unclear", "This is a control"),
-        ([entry("adversarial.closeness=1", judge=None, closeness=9)], "unclear", "rewarded for"),
         ([entry(kept=0)], "no", "the MLE model was kept"),
         ([entry(coherence=9, stories=(1, 1))], "unclear", "1 held out for test, and it takes 30"),
         ([entry(coherence=9, stories=(400, 29))], "unclear", "Too few stories to tell: 29 seen"),
@@ -92,6 +91,7 @@ def test_with_a_judge_its_coherence_decides(entries, helped, words):
         ([entry(judge=None, closeness=0.5)], "yes", "more like the human ones: closeness to"),
         ([entry(judge=None, closeness=-0.5)], "no", "less like the human ones"),
         ([entry(judge=None)], "unclear", "no evidence"),
+        ([entry("adversarial.closeness=1", judge=None, closeness=9)], "unclear", "rewarded for"),
         ([entry(judge=None, closeness=0.5, stories=(400, 2))], "yes", "more like"),
         ([entry(judged=False, closeness=0.5)], "yes", "more like"),  # as format 1 saved it
         (

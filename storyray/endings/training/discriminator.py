@@ -145,7 +145,7 @@ class DiscriminatorTrainer:
         ]
         corpus = Corpus.encode([rows], self._ctx.tokenizer)
         tokens = corpus.targets(np.arange(corpus.story_starts[-1]))
-        return tokens.unflatten(0, (len(rows), -1)).unbind(1)
+        return torch.unflatten(tokens, 0, (len(rows), -1)).unbind(1)
 
     def _texts(self, contexts: Tensor, endings: Tensor) -> list[list[str]]:
         decode = self._ctx.tokenizer.decode

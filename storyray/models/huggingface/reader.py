@@ -115,7 +115,7 @@ class EndingReader:
 
         Layers are counted from 1, in ascending order, and up to the reader's `depth`.
         """
-        found, outputs = {}, list[Tensor]()
+        found, outputs = dict[int, Tensor](), list[Tensor]()
 
         def keep(layer: nn.Module, inputs: Any, output: Tensor | tuple[Tensor, ...]) -> None:
             outputs.append((output[0] if isinstance(output, tuple) else output)[0])

@@ -4,4 +4,10 @@ extends: cpu
 rewards:
   discriminator: {weight: 0.1}
   quality: {model: quality}
-adversarial: {steps: 180, check_every: 90, epochs: 2, closeness: 0, fluency: 0}
+adversarial:
+  check_every: 90
+  epochs: 2
+  closeness: 0
+  fluency: 0
+  min_variety: 0.98
+  min_length: 0.91

@@ -5,4 +5,15 @@ rewards:
   mood:
     classifier: distilbert/distilbert-base-uncased-finetuned-sst-2-english
     label: POSITIVE
-adversarial: {steps: 60, check_every: 30, closeness: 0, fluency: 0}
+adversarial:
+  steps: 50
+  check_every: 50
+  credit: group
+  group: 4
+  batch_size: 64
+  temperature: 0.9
+  decay: false
+  normalize: false
+  closeness: 0
+  fluency: 0
+  kl: 0.02
