@@ -38,7 +38,10 @@ class Features:
     def __call__(self, context: str, endings: Sequence[str]) -> Tensor:
         """Returns one row for each ending."""
         reader, rows = self._reader, []
-        tokens = list(map(reader.encode_ending, endings))
+        # Rated endings close with punctuation, so the head knows nothing of a last token that is a
+        # word. A policy would find the words that it happens to overrate there, and stop on them.
+        closed = (f"{ending}." if ending[-1:].isalnum() else ending for ending in endings)
+        tokens = list(map(reader.encode_ending, closed))
         for states in reader.hidden_states(reader.encode_context(context), tokens, self.layers):
             states = F.rms_norm(states, states.shape[-1:])
             rows.append(torch.cat([states.mean(0), states[-1]]).flatten())

@@ -218,3 +218,9 @@ def test_a_reward_is_fitted_to_a_filled_study(tiny, hub, tmp_path):
     report = storyray.fit_reward(tmp_path / "study", tmp_path / "out", base=str(hub / "llama"))
 
     assert (report["stories"], report["endings"], report["model_labelled"]) == (12, 24, False)
+
+
+def test_leaving_out_the_last_full_stop_changes_no_learned_score(fitted):
+    contexts = ["Mia had lost her cat."] * 3
+    closed, unclosed, other = scores(fitted / "taste", contexts, ["It ran.", "It ran", "It ran!"])
+    assert closed == unclosed != other

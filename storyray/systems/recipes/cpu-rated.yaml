@@ -5,7 +5,6 @@ rewards:
   discriminator: {weight: 0.1}
   quality: {model: quality}
 adversarial:
-  check_every: 90
   epochs: 2
   closeness: 0
   fluency: 0

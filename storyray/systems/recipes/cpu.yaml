@@ -4,7 +4,7 @@ generator: {hidden: 384}
 mle: {steps: 5600, batch_size: 64, learning_rate: 0.004}
 discriminator: {steps: 600, batch_size: 32, mismatched: 0.5}
 adversarial:
-  steps: 180
+  steps: 120
   check_every: 60
   credit: beams
   group: 8
@@ -13,6 +13,7 @@ adversarial:
   decay: true
   closeness: 1
   fluency: 0.03
+  min_variety: 1.02
   kl: 0.1
   teacher_forcing: 0.03
 decoding: {beams: 5, guidance: 0.4, length_penalty: 0.6, no_repeat: 2}
