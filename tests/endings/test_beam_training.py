@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 import torch
 from torch.testing import assert_close
@@ -11,6 +13,9 @@ from storyray.endings.training.corpus_rewards import closeness_rewards, fluency_
 from storyray.endings.training.floors import Floors
 from storyray.models.beam_search import beam_search
 from storyray.models.inference import Sampler
+from storyray.endings.training.validation import ProblemDetector
+from storyray.systems.recipes import load_settings
+from storyray.training.data_parallel import DistContext
 from tests import toy
 from tests.local import TINY, TRAINED, column, train_locally, weights
 
@@ -92,7 +97,20 @@ def test_training_on_beams_resumes_bit_for_bit(tmp_path, tiny):
 
     assert torch.equal(weights(resumed), weights(unbroken))
     assert column(unbroken, "adversarial", "variety_price")[-1] > 1
-    assert column(unbroken, "adversarial", "validation/bland") == [1, 1]
+
+
+@pytest.mark.parametrize(
+    ("variety", "words", "floor", "bland"),
+    [(0.91, 1, 1.1, False), (0.89, 1, 1.1, True), (0.6, 1, 0.5, False), (1, 0.84, 0, True)],
+)
+def test_a_check_under_a_floor_is_bland(variety, words, floor, bland):
+    settings = load_settings("cpu", [f"adversarial.min_variety={floor}"])
+    ctx = SimpleNamespace(dist=DistContext(torch.device("cpu")), settings=settings)
+    initial = dict.fromkeys(("distinct_2", "words", "perplexity", "discriminator_accuracy"), 1)
+
+    found = ProblemDetector(ctx).find(initial | {"distinct_2": variety, "words": words}, initial)
+
+    assert found["bland"] == bland
 
 
 def test_the_corpus_rewards_prefer_the_human_ending_and_a_likely_one(trained):

@@ -22,6 +22,7 @@ OWN_REWARD = "own_reward"
 
 _COLLAPSED = 0.5  # of the distinct-2 that the phase began with
 _FLOOR_SLACK = 0.05  # how far under a floor validation may fall by chance
+_NEVER_BLAND = 0.9  # a floor is set higher only because unseen stories get less variety
 _SATURATED = 0.95  # paired accuracy
 _DECODE_BATCH_SIZE = 256
 
@@ -80,11 +81,12 @@ class ProblemDetector:
     def find(self, metrics: Metrics, initial: Metrics) -> dict[str, bool]:
         self._rewards_differed.copy_(self._dist.all_reduce(self._rewards_differed.float()) > 0)
         floors = {"distinct_2": self._settings.min_variety, "words": self._settings.min_length}
+        broken = (
+            metrics[name] < min(share - _FLOOR_SLACK, _NEVER_BLAND) * initial[name]
+            for name, share in floors.items()
+        )
         return {
-            "bland": self._settings.credit == "beams"
-            and any(
-                metrics[k] < (share - _FLOOR_SLACK) * initial[k] for k, share in floors.items()
-            ),
+            "bland": self._settings.credit == "beams" and any(broken),
             "collapsed": metrics["distinct_2"] < _COLLAPSED * initial["distinct_2"],
             "drifted": metrics["perplexity"] > self._settings.max_drift * initial["perplexity"],
             "saturated": metrics["discriminator_accuracy"] >= _SATURATED,
