@@ -227,3 +227,18 @@ def test_the_scaling_benchmark_times_both_comparisons(tiny):
     rewards = results["mean_reward"]  # equal only if both sides did the same work
     assert rewards["through_ray"] == pytest.approx(rewards["in_one_process"], abs=1e-5)
     assert {"ray_overhead", "pipeline_speedup"} <= results.keys()
+
+
+@pytest.mark.slow
+def test_two_trainers_on_beams_make_the_updates_of_one_process(tmp_path, tiny):
+    beams = "adversarial={credit: beams, group: 3, batch_size: 15, closeness: 1, fluency: 0.1}"
+    settings = [*TINY, beams, "adversarial.epochs=2", "decoding.beams=2"]
+    roles = [*ON_CPU, "resources.trainers.count=2", "resources.samplers.count=2"]
+
+    alone = train_locally(tmp_path / "alone", *settings, source=tiny)
+    run = api.train("smoke", "sample", tmp_path / "ray", [*settings, *roles], reuse=tiny.path)
+
+    torch.testing.assert_close(weights(run), weights(alone), atol=1e-4, rtol=0)
+    for name in ("variety_price", "validation/distinct_2"):
+        expected = column(alone, "adversarial", name)
+        assert column(run, "adversarial", name) == pytest.approx(expected, abs=1e-4)
