@@ -125,6 +125,7 @@ def test_it_leaves_no_process_and_nothing_in_the_users_home(watched):
 def test_rays_noise_goes_to_files_and_results_to_standard_output(watched):
     own_lines = (
         r"200 stories|Starting trainers|mle \d|discriminator \d|adversarial \d|Keeping|  .* -> "
+        r"|A story as it was read|  context: |  ending: |\d.* endings are cut"
     )
 
     assert [line for line in watched.stderr.splitlines() if not re.match(own_lines, line)] == []

@@ -5,6 +5,9 @@ rewards:
   discriminator: {weight: 0.1}
   quality: {model: quality}
 adversarial:
+  steps: 120
+  learning_rate: 0.0003
+  kl: 0.1
   epochs: 2
   closeness: 0
   fluency: 0

@@ -1,5 +1,5 @@
 # `cpu-rated` for one GPU or more: wider networks, larger batches, and sampling overlapped with
-# learning. `rewards.quality=null adversarial.closeness=1 adversarial.fluency=0.03` needs no download.
+# learning. With `rewards.quality=null` it needs no download.
 extends: cpu-rated
 generator: {embedding: 512, hidden: 1024, dropout: 0.25}
 mle: {steps: 3600, batch_size: 256, learning_rate: 0.002, weight_decay: 0.1, sampled_tokens: null}

@@ -12,6 +12,7 @@ adversarial:
   group: 4
   batch_size: 64
   temperature: 0.9
+  learning_rate: 0.0003
   decay: false
   normalize: false
   closeness: 0
