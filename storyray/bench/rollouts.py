@@ -24,7 +24,7 @@ from storyray.models.hardware import Hardware, packed_dense, using_threads
 from storyray.models.inference import Sampler, Scorer
 from storyray.models.policy import Policy, Sampling
 from storyray.models.randomness import example_keys
-from storyray.runs.versions import require_run
+from storyray.runs.recognition import require_run
 from storyray.storage import locate
 
 CONTEXTS, ROLLOUTS = 32, 8

@@ -13,7 +13,8 @@ from storyray.errors import StoryrayError
 from storyray.runs.checkpoints import Checkpoints
 from storyray.runs.files import read_json, write_json
 from storyray.runs.metrics import Metrics
-from storyray.runs.versions import Versions, require_run
+from storyray.runs.recognition import require_run
+from storyray.runs.versions import Versions
 from storyray.storage import StoragePath, locate
 
 S = TypeVar("S", bound=Settings)

@@ -11,9 +11,9 @@ from storyray.endings.settings import AdversarialSettings
 from storyray.endings.training.batches import random_batch
 from storyray.endings.training.corpus_rewards import closeness_rewards, fluency_rewards
 from storyray.endings.training.floors import Floors
+from storyray.endings.training.validation import ProblemDetector
 from storyray.models.beam_search import beam_search
 from storyray.models.inference import Sampler
-from storyray.endings.training.validation import ProblemDetector
 from storyray.systems.recipes import load_settings
 from storyray.training.data_parallel import DistContext
 from tests import toy
